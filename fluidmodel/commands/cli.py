@@ -9,11 +9,14 @@ COMMANDS = {
     "track": "follow new video= with model=",
     "forecast": "predict what follows video= with model=",
     "compare": "test the randomized SVD, and set PCA beside the diffusion map, on video=",
+    "train_prior": "learn a field of experts from the images or video in data=",
+    "denoise": "remove the noise from input=, an image, a folder or a video",
+    "inpaint": "fill what mask= covers in input=",
 }
 USAGE = "\n".join(
     [
         "usage: fluidmodel COMMAND [key=value ...] [--multirun]\n",
-        *(f"  {name:10}{job}" for name, job in COMMANDS.items()),
+        *(f"  {name:13}{job}" for name, job in COMMANDS.items()),
         "\n`fluidmodel COMMAND --help` lists a command's keys.",
     ]
 )

@@ -10,7 +10,8 @@ from fluidmodel.commands.schemas import ForecastConfig
 from fluidmodel.core.errors import FluidModelError, check_count
 from fluidmodel.core.files import atomic_write
 from fluidmodel.core.frames import to_bytes
-from fluidmodel.loading import load
+from fluidmodel.core.checkpoint import open_checkpoint
+from fluidmodel.surface.model import SurfaceModel
 from fluidmodel.media.writing import write_video
 from fluidmodel.report.figures import side_by_side
 from fluidmodel.report.run import Run
@@ -23,7 +24,7 @@ OUTPUTS = ("forecast*.mp4", "forecast*.pt")
 
 def run(config: ForecastConfig, report: Run, device: torch.device) -> list[str]:
     check_count("steps", config.steps)
-    model = load(config.model, device)
+    model = open_checkpoint(config.model, SurfaceModel).to(device)
     tracker = model.tracker()
     recent = deque(follow(model, config), maxlen=HISTORY + HORIZON)  # a hidden pixel's forecast is at most that old
     if not recent:

@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from fluidmodel.commands.overrides import INPUT_KEYS, protect_paths
-from fluidmodel.commands.schemas import all_keys
+from fluidmodel.commands.schemas import CHOICES, all_keys
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.files import existing_path, full_path
 
@@ -61,7 +61,9 @@ def _explain(command: str, error: Exception) -> str:
     if unknown:
         close = difflib.get_close_matches(unknown[1], all_keys(command), 1)
         if close == [unknown[1]]:
-            return f"{unknown[1]} belongs to the other reducer. Choose it with reducer=pca or reducer=diffusion."
+            group = unknown[1].partition(".")[0]
+            choices = " or ".join(f"{group}={name}" for name in CHOICES[group])
+            return f"{unknown[1]} belongs to the other {group}. Choose it with {choices}."
         return f"{command} has no key {unknown[1]!r}. " + (f"Did you mean {close[0]!r}? " if close else "") + cure
     cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
     key = getattr(cause, "full_key", None)

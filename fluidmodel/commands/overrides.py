@@ -5,7 +5,8 @@ import re
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-INPUT_KEYS = ("video", "model", "mask", "resume")
+INPUT_KEYS = ("video", "model", "mask", "resume", "input", "data")
+_NAMED_KEYS = ("prior",)  # a file, or the name of something that ships
 # Hydra's own folder keys would move nothing that a run writes.
 _OUTPUT_KEYS = ("output_dir", "hydra.run.dir", "hydra.sweep.dir")
 
@@ -34,7 +35,7 @@ def _names(text: str) -> list[str]:
 def protect_paths(argument: str, *, sweep: bool) -> str:
     """The override with its file names quoted. `[a,b]` is a list, and in a sweep `a,b` is two jobs."""
     key, _, value = argument.partition("=")
-    is_input = key.lstrip("+") in INPUT_KEYS
+    is_input = key.lstrip("+") in INPUT_KEYS + _NAMED_KEYS
     if not value or not (is_input or key.lstrip("+") in _OUTPUT_KEYS):
         return argument
     key = key if is_input else "output_dir"

@@ -99,23 +99,93 @@ class CompareConfig(FootageConfig):
     runs: int = MISSING
 
 
+@dataclass
+class FieldConfig:
+    n_filters: int = MISSING
+    size: int = MISSING
+    channels: int = MISSING
+    frames: int = MISSING
+    group_size: int = MISSING
+
+
+@dataclass
+class MethodConfig:
+    steps: int = MISSING
+    batch: int = MISSING
+    crop: int = MISSING
+    rate: float = MISSING
+
+
+@dataclass
+class ContrastiveConfig(MethodConfig):
+    n_crops: int | None = MISSING
+    sampler: str = MISSING
+    k: int = MISSING
+    leapfrogs: int = MISSING
+    persistent: bool = MISSING
+
+
+@dataclass
+class SolverConfig(MethodConfig):
+    shrink: int = MISSING
+
+
+@dataclass
+class TrainPriorConfig(RunConfig):
+    data: Any = MISSING
+    fps: float | None = MISSING
+    width: int | None = MISSING
+    prior: FieldConfig = field(default_factory=FieldConfig)
+    method: MethodConfig = MISSING
+    resume: str | None = MISSING
+
+
+@dataclass
+class RestoreConfig(RunConfig):
+    input: str = MISSING
+    prior: str | None = MISSING
+    start: float = MISSING
+    seconds: float | None = MISSING
+    fps: float | None = MISSING
+    iterations: int | None = MISSING
+    samples: int | None = MISSING
+
+
+@dataclass
+class DenoiseConfig(RestoreConfig):
+    sigma: float | None = MISSING
+
+
+@dataclass
+class InpaintConfig(RestoreConfig):
+    mask: str = MISSING
+
+
 SCHEMAS = {
     "train": TrainConfig,
     "simulate": SimulateConfig,
     "track": NewFootageConfig,
     "forecast": ForecastConfig,
     "compare": CompareConfig,
+    "train_prior": TrainPriorConfig,
+    "denoise": DenoiseConfig,
+    "inpaint": InpaintConfig,
+}
+CHOICES: dict[str, dict[str, type]] = {  # the groups whose options have different keys
+    "reducer": {"pca": PCAConfig, "diffusion": DiffusionConfig},
+    "method": {"cd": ContrastiveConfig, "solver": SolverConfig},
 }
 
 for _name, _schema in SCHEMAS.items():
     ConfigStore.instance().store(f"{_name}_schema", _schema)
-ConfigStore.instance().store("pca_schema", PCAConfig, group="schema")
-ConfigStore.instance().store("diffusion_schema", DiffusionConfig, group="schema")
+for _options in CHOICES.values():
+    for _name, _schema in _options.items():
+        ConfigStore.instance().store(f"{_name}_schema", _schema, group="schema")
 
 
 def all_keys(command: str) -> list[str]:
     """Dotted names, to suggest in place of a mistyped one."""
     keys = OmegaConf.missing_keys(OmegaConf.structured(SCHEMAS[command]))
-    if "reducer" in keys:
-        keys |= {f"reducer.{key}" for schema in (PCAConfig, DiffusionConfig) for key in vars(schema())} | {"experiment"}
+    for group in keys & CHOICES.keys():
+        keys |= {f"{group}.{key}" for schema in CHOICES[group].values() for key in vars(schema())} | {"experiment"}
     return sorted(keys)

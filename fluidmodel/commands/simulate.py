@@ -6,7 +6,7 @@ from fluidmodel.commands.footage import view_name
 from fluidmodel.commands.schemas import SimulateConfig
 from fluidmodel.core.errors import check_positive
 from fluidmodel.core.progress import progress
-from fluidmodel.loading import load
+from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.media.writing import open_writers
 from fluidmodel.report.run import Run
 from fluidmodel.surface.model import SurfaceModel
@@ -29,7 +29,7 @@ def write_simulation(model: SurfaceModel, seconds: float, seed: int, report: Run
 
 def run(config: SimulateConfig, report: Run, device: torch.device) -> list[str]:
     check_positive("seconds", config.seconds)
-    model = load(config.model, device)
+    model = open_checkpoint(config.model, SurfaceModel).to(device)
     count = write_simulation(model, config.seconds, config.seed, report, preview=True)
     report.metrics({"frames": count, "fps": model.fps})
     return [f"Simulated {count} frames, {count / model.fps:.1f} s at {model.fps:.4g} frames a second."]

@@ -10,7 +10,8 @@ from fluidmodel.commands.schemas import NewFootageConfig
 from fluidmodel.core.files import atomic_write
 from fluidmodel.core.frames import to_float
 from fluidmodel.core.progress import progress
-from fluidmodel.loading import load
+from fluidmodel.core.checkpoint import open_checkpoint
+from fluidmodel.surface.model import SurfaceModel
 from fluidmodel.media.writing import open_writers
 from fluidmodel.report.figures import sheet
 from fluidmodel.report.run import Run
@@ -21,7 +22,7 @@ _PICTURE_EVERY = 100  # frames
 
 
 def run(config: NewFootageConfig, report: Run, device: torch.device) -> list[str]:
-    model = load(config.model, device)
+    model = open_checkpoint(config.model, SurfaceModel).to(device)
     tracker, views = model.tracker(), len(model.views)
     names = [view_name("track", index, views) for index in range(views)]
     columns = [f"{kind}_{index}" for kind in ("state", "state_std") for index in range(len(model.state.components))]

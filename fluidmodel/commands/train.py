@@ -13,7 +13,7 @@ from fluidmodel.commands.simulate import write_simulation
 from fluidmodel.commands.verdict import LEADS, judge
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
 from fluidmodel.core.frames import FrameStream
-from fluidmodel.loading import load
+from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.reduction.diffusion_map import DiffusionMap
 from fluidmodel.reduction.pca import PCA
 from fluidmodel.reduction.reducer import CONSTANT, Reducer
@@ -36,7 +36,7 @@ def run(config: TrainConfig, report: Run, device: torch.device) -> list[str]:
     check_count("surface.steps", config.surface.steps, least=0)
     if not 0 < config.holdout <= 0.5:
         raise FluidModelError(f"holdout must be a share above 0 and at most 0.5, not {config.holdout}.")
-    earlier = None if config.resume is None else load(config.resume, device)
+    earlier = None if config.resume is None else open_checkpoint(config.resume, SurfaceModel).to(device)
     footage = open_footage(config, gray=config.gray, widest=_DEFAULT_WIDTH, device=device)
     fps = footage[0].fps
     streams = [FrameStream(view.frames) for view in footage]

@@ -1,7 +1,8 @@
 """A checkpoint is one file of tensors and builtins, with a kind and a format version (docs/formats.md)."""
 
 import zipfile
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import torch
 
@@ -9,6 +10,20 @@ from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.files import PathLike, atomic_write, existing_path
 
 FORMAT_VERSION = 1
+_WRITTEN_BY = {
+    "surface_model": "the model.pt that `fluidmodel train` wrote",
+    "prior": "the prior.pt that `fluidmodel train_prior` wrote",
+}
+
+
+class _Stored(Protocol):
+    KIND: ClassVar[str]
+
+    @classmethod
+    def from_checkpoint(cls, content: dict[str, Any]) -> Self: ...
+
+
+Model = TypeVar("Model", bound=_Stored)
 
 
 def write_checkpoint(path: PathLike, kind: str, state: dict[str, Any]) -> None:
@@ -16,11 +31,25 @@ def write_checkpoint(path: PathLike, kind: str, state: dict[str, Any]) -> None:
         torch.save({"library": "fluidmodel", "kind": kind, "version": FORMAT_VERSION, "state": state}, file)
 
 
-def read_checkpoint(path: PathLike) -> dict[str, Any]:
-    """The checkpoint's content, on the CPU."""
-    path = existing_path(path)
+def open_checkpoint(path: PathLike, *classes: type[Model]) -> Model:
+    """What the file holds, on the CPU, if it is one of these classes."""
+    wanted = " or ".join(_WRITTEN_BY[model.KIND] for model in classes)
+    content = _read(existing_path(path), f"Give {wanted}.")
+    kind = str(content.get("kind"))
+    if kind not in _WRITTEN_BY:
+        raise FluidModelError(f"{path} holds a {kind}, which this release does not know. Upgrade fluidmodel.")
+    model = next((model for model in classes if kind == model.KIND), None)
+    if model is None:
+        raise FluidModelError(f"{path} holds a {kind.replace('_', ' ')}. Give {wanted}.")
+    try:
+        return model.from_checkpoint(content["state"])
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise FluidModelError(f"{path} is damaged: parts of the model are missing. Train it again.") from error
+
+
+def _read(path: Path, cure: str) -> dict[str, Any]:
     if path.is_dir():
-        raise FluidModelError(f"{path} is a folder. Give the checkpoint in it, such as {path / 'model.pt'}.")
+        raise FluidModelError(f"{path} is a folder. {cure}")
     try:
         # torch.load skips the archive's checksums, so flipped bits would load as a different model.
         with zipfile.ZipFile(path) as archive:
@@ -28,13 +57,9 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
                 raise zipfile.BadZipFile("wrong checksum")
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # the unpickler raises whatever the bytes lead it to
-        raise FluidModelError(
-            f"{path} is damaged, or is not a fluidmodel checkpoint. Give the model.pt that `fluidmodel train` wrote."
-        ) from error
+        raise FluidModelError(f"{path} is damaged, or is not a fluidmodel checkpoint. {cure}") from error
     if not isinstance(content, dict) or content.get("library") != "fluidmodel":
-        raise FluidModelError(
-            f"{path} is another program's checkpoint. Give the model.pt that `fluidmodel train` wrote."
-        )
+        raise FluidModelError(f"{path} is another program's checkpoint. {cure}")
     if content.get("version") != FORMAT_VERSION:
         raise FluidModelError(
             f"{path} has format version {content.get('version')}, and this release reads version {FORMAT_VERSION}. "

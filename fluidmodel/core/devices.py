@@ -29,6 +29,12 @@ def cpu_generator(seed: Seed) -> torch.Generator:
     return seed if seed.device.type == "cpu" else cpu_generator(draw_seed(seed))
 
 
+def device_generator(seed: Seed, device: torch.device) -> torch.Generator:
+    """For chains, whose draws are too many to copy to a GPU. There a seed gives other numbers than on the CPU."""
+    generator = cpu_generator(seed)
+    return generator if device.type == "cpu" else torch.Generator(device).manual_seed(draw_seed(generator))
+
+
 def draw_seed(generator: torch.Generator) -> int:
     return int(torch.randint(2**62, (), generator=generator, device=generator.device))
 

@@ -38,8 +38,13 @@ def to_float(frames: Tensor) -> Tensor:
     return frames.float() if frames.is_floating_point() else frames.float().mul_(unit_scale(frames.dtype))
 
 
+def quantised(frames: Tensor, dtype: torch.dtype) -> Tensor:
+    most = torch.iinfo(dtype).max
+    return frames if frames.dtype == dtype else (to_float(frames) * most).round_().clamp_(0, most).to(dtype)
+
+
 def to_bytes(frames: Tensor) -> Tensor:
-    return frames if frames.dtype == torch.uint8 else (to_float(frames) * 255).round_().clamp_(0, 255).byte()
+    return quantised(frames, torch.uint8)
 
 
 def luma(pictures: Tensor) -> Tensor:

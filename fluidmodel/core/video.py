@@ -8,7 +8,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Video:
-    frames: Tensor  # (T, C, H, W) uint8
+    frames: Tensor  # (T, C, H, W), uint8 unless read with keep_depth
     fps: float
 
     @property

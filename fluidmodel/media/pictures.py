@@ -1,4 +1,4 @@
-"""From a decoded frame to upright, cropped and resized 8-bit pixels."""
+"""From a decoded frame to upright, cropped and resized pixels."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -36,6 +36,10 @@ def is_gray(frame: VideoFrame) -> bool:
     return not frame.format.has_palette and len(frame.format.components) < 3
 
 
+def is_deep(frame: VideoFrame) -> bool:
+    return frame.format.components[0].bits > 8
+
+
 def choose_framing(source: tuple[int, int], crop: Sequence[int] | None, width: int | None, gray: bool) -> Framing:
     box = (0, 0, *source) if crop is None else tuple(crop)
     if len(box) != 4 or not all(isinstance(value, Integral) for value in box):
@@ -54,27 +58,33 @@ def choose_framing(source: tuple[int, int], crop: Sequence[int] | None, width: i
 
 
 class Converter:
-    """Turns one source's frames to (H, W, C) uint8 arrays, whatever size each is stored at."""
+    """Turns one source's frames to (H, W, C) uint8 arrays, whatever size each is stored at.
 
-    def __init__(self, framing: Framing, first: VideoFrame) -> None:
+    With `keep_depth`, a source of more than 8 bits gives uint16.
+    """
+
+    def __init__(self, framing: Framing, first: VideoFrame, *, keep_depth: bool = False) -> None:
+        self.deep = keep_depth and is_deep(first)
         self.framing, self.orientation = framing, _orientation(first)
         self.scalers = VideoReformatter(), VideoReformatter()
 
+    def upright(self, pixels: np.ndarray) -> np.ndarray:
+        transpose, row_step, column_step = self.orientation
+        return (pixels.swapaxes(0, 1) if transpose else pixels)[::row_step, ::column_step]
+
     def __call__(self, frame: VideoFrame) -> np.ndarray:
         # The scaler dithers when it drops bits, so deep pictures stay at 16 bits and are rounded at the end.
-        deep = frame.format.components[0].bits > 8
+        deep = self.deep or is_deep(frame)
         layout = [["rgb24", "gray"], ["rgb48le", "gray16le"]][deep][self.framing.gray]
         left, top, across, down = self.framing.crop
         whole = (across, down) == self.framing.source
-        transpose, row_step, column_step = self.orientation
-        width, height = (self.framing.size if whole else self.framing.source)[:: -1 if transpose else 1]
+        width, height = (self.framing.size if whole else self.framing.source)[:: -1 if self.orientation[0] else 1]
 
         scaled = self.scalers[0].reformat(frame, width, height, layout, interpolation=_AREA, dst_color_range="JPEG")
-        pixels: np.ndarray = scaled.to_ndarray()
-        pixels = (pixels.swapaxes(0, 1) if transpose else pixels)[::row_step, ::column_step]
+        pixels = self.upright(scaled.to_ndarray())
         if not whole:
             part = VideoFrame.from_ndarray(np.ascontiguousarray(pixels[top : top + down, left : left + across]), layout)
             pixels = self.scalers[1].reformat(part, *self.framing.size, interpolation=_AREA).to_ndarray()
-        if deep:
+        if deep and not self.deep:
             pixels = ((pixels.astype(np.uint32) + 128) // 257).astype(np.uint8)
         return pixels.reshape(*pixels.shape[:2], -1)

@@ -14,7 +14,7 @@ from fluidmodel.core.errors import FluidModelError, check_positive
 from fluidmodel.core.files import PathLike, existing_path
 from fluidmodel.core.progress import progress
 from fluidmodel.core.video import Video
-from fluidmodel.media.pictures import Converter, choose_framing, is_gray, shown_size
+from fluidmodel.media.pictures import Converter, choose_framing, is_deep, is_gray, shown_size
 from fluidmodel.media.sources import ImageFolder, VideoFile
 
 MAX_FPS = 100_000
@@ -45,7 +45,7 @@ def _nearest_to_grid(
 
 
 class VideoReader:
-    """A stream of (t, C, H, W) uint8 blocks that can be read any number of times. See `open_video`."""
+    """A stream of (t, C, H, W) blocks that can be read any number of times. See `open_video`."""
 
     def __init__(
         self,
@@ -57,6 +57,7 @@ class VideoReader:
         width: int | None = None,
         fps: float | None = None,
         gray: bool | None = None,
+        keep_depth: bool = False,
     ) -> None:
         check_positive("start", start, or_zero=True)
         for name, value in (("seconds", seconds), ("fps", fps)):
@@ -79,6 +80,7 @@ class VideoReader:
         if first is None:
             raise FluidModelError(f"No frame of {self.path} can be decoded: it is damaged. Check that it plays.")
         self._first = first
+        self.dtype = torch.uint16 if keep_depth and is_deep(first) else torch.uint8
         source_size = shown_size(self._first, self.source.pixel_aspect)
         self.framing = choose_framing(source_size, crop, width, is_gray(self._first) if gray is None else gray)
 
@@ -88,13 +90,13 @@ class VideoReader:
 
     def timed_blocks(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Blocks with their frames' own timestamps. A frame that fills a gap repeats its timestamp too."""
-        convert = Converter(self.framing, self._first)
+        convert = Converter(self.framing, self._first, keep_depth=self.dtype == torch.uint16)
         (width, height), channels = self.framing.size, 1 if self.framing.gray else 3
         length = max(1, _BLOCK_BYTES // (channels * height * width))
         frames = _nearest_to_grid(self.source.frames(self.start), self.start, self.stop, self.fps, self.source.fps)
         chosen = iter(progress(frames, f"Reading {self.path.name}", round(self.seconds * self.fps)))
         while True:
-            block, times = np.empty((length, channels, height, width), np.uint8), []
+            block, times = torch.empty(length, channels, height, width, dtype=self.dtype).numpy(), []
             for picture, (time, frame) in zip(block, islice(chosen, length), strict=False):
                 picture[:] = convert(frame).transpose(2, 0, 1)
                 times.append(time)
@@ -107,7 +109,7 @@ class VideoReader:
 
     def read(self) -> Video:
         (width, height), channels = self.framing.size, 1 if self.framing.gray else 3
-        frames = torch.empty(math.ceil(self.seconds * self.fps) + 1, channels, height, width, dtype=torch.uint8)
+        frames = torch.empty(math.ceil(self.seconds * self.fps) + 1, channels, height, width, dtype=self.dtype)
         count = 0
         for block in self:
             if count + len(block) > len(frames):  # more frames than packets
@@ -132,5 +134,6 @@ def read_video(path: PathLike, **options: Any) -> Video:
     width: resize to this, after the crop, by area averaging.
     fps: take the nearest frame to each tick of this rate. For a folder it states the rate, and every image is kept.
     gray: one channel, or three. By default, as the source is stored.
+    keep_depth: give uint16 for a source of more than 8 bits. By default frames are uint8.
     """
     return open_video(path, **options).read()

@@ -92,17 +92,23 @@ def read_image(path: Path) -> VideoFrame:
             raise FluidModelError(f"{path} is damaged or truncated. Replace it or remove it.") from error
 
 
+def image_files(folder: Path) -> list[Path]:
+    """In natural order, without hidden ones."""
+    images = (file for file in folder.iterdir() if file.suffix.lower() in IMAGE_SUFFIXES and not file.is_dir())
+    files = sorted((file for file in images if not file.name.startswith(".")), key=natural_order)
+    if not files:
+        raise FluidModelError(
+            f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)}). Give a video file or a folder of images."
+        )
+    return files
+
+
 class ImageFolder:
     pixel_aspect = 1.0
     truncated = False
 
     def __init__(self, path: Path, fps: float | None) -> None:
-        images = (file for file in path.iterdir() if file.suffix.lower() in IMAGE_SUFFIXES)
-        self.files = sorted((file for file in images if not file.name.startswith(".")), key=natural_order)
-        if not self.files:
-            raise FluidModelError(
-                f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}). Give a video file or a folder of its frames."
-            )
+        self.files = image_files(path)
         if fps is None:
             raise FluidModelError(f"{path} is a folder of images, which has no frame rate. State it with fps=.")
         self.fps, self.seconds = fps, len(self.files) / fps

@@ -20,7 +20,7 @@ from fluidmodel.core.frames import to_bytes
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
 
-_RESULTS = ("config.yaml", "metrics.json", "pictures", "tensorboard", "model.pt")
+_RESULTS = ("config.yaml", "metrics.json", "pictures", "tensorboard", "model.pt", "prior.pt")
 _GIF_WIDTH, _GIF_FRAMES = 660, 100
 
 
@@ -50,6 +50,7 @@ class Run:
 
     def __init__(self, folder: Path, config: str, outputs: tuple[str, ...], *, made: bool) -> None:
         self.folder, self._made = folder, made or not folder.exists()
+        self.keep = False  # set once there are results that a failure should leave
         folder.mkdir(parents=True, exist_ok=True)
         self._patterns = (*_RESULTS, *outputs)
         taken = [path.name for path in self._results()]
@@ -66,7 +67,8 @@ class Run:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if "_board" in vars(self):
             self._board.close()
-        if failure and not (self.folder / "model.pt").exists():  # nothing to resume from: let the folder be used again
+        worth_keeping = self.keep or any((self.folder / name).exists() for name in ("model.pt", "prior.pt"))
+        if failure and not worth_keeping:  # let the folder be used again
             for path in self._results():
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
             if self._made and not any(self.folder.iterdir()):

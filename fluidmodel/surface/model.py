@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, tee
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -62,7 +62,7 @@ class SurfaceModel(nn.Module):
     steps: the most steps that each view's forecaster trains for. With 0 it is a damped repeat of the last frame.
     """
 
-    KIND = "surface_model"
+    KIND: ClassVar[str] = "surface_model"
 
     def __init__(self, reducer: str | Reducer = "pca", *, detail: bool = True, steps: int = 3000) -> None:
         super().__init__()
@@ -225,3 +225,9 @@ class SurfaceModel(nn.Module):
 
     def save(self, path: PathLike) -> None:
         write_checkpoint(path, self.KIND, dict(self.state_dict()))
+
+    @classmethod
+    def from_checkpoint(cls, content: dict[str, Any]) -> "SurfaceModel":
+        model = cls()
+        model.load_state_dict(content)
+        return model

@@ -1,0 +1,8 @@
+# @package _global_
+# Roth and Black's product of 24 experts, on 60,000 patches of 5 × 5.
+defaults:
+  - override /method: cd
+
+method:
+  crop: 5
+  n_crops: 60000

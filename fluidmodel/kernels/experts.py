@@ -1,0 +1,74 @@
+"""The energy of Student-t experts on every patch, and its gradient: the hot loop of sampling, solving and training."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d, conv3d
+
+_MOST_IN_REGISTERS = 128  # filters, on a GPU
+
+
+@dataclass(frozen=True)
+class Experts:
+    """E(x) = Σ_patches Σⱼ Σₘ αⱼₘ log(1 + ½ sⱼₘ qⱼ), with qⱼ = Σᵢ Wⱼᵢ (Jᵢ·patch)², over the patches wholly inside x.
+
+    x is (B, C, T, H, W). α and s may differ between the items of the batch, as they do with the noise level.
+    """
+
+    filters: Tensor  # J, (K, C, frames, height, width)
+    pooling: Tensor  # W ≥ 0, (G, K)
+    alphas: Tensor  # α, (B or 1, G, M)
+    scales: Tensor  # s > 0, shaped as α
+
+    def to(self, device: torch.device) -> "Experts":
+        return Experts(*(tensor.to(device) for tensor in self.tensors))
+
+    def of_items(self, items: slice) -> "Experts":
+        return self if len(self.alphas) == 1 else replace(self, alphas=self.alphas[items], scales=self.scales[items])
+
+    @property
+    def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return self.filters, self.pooling, self.alphas, self.scales
+
+    def responses(self, x: Tensor) -> Tensor:
+        """(B, K, T′, H′, W′)."""
+        filters = self.filters.to(x.dtype)
+        if x.shape[2] == 1:
+            return conv2d(x[:, :, 0], filters[:, :, 0])[:, :, None]
+        return conv3d(x, filters)
+
+    def rates(self, responses: Tensor) -> Tensor:
+        """1 + ½ sⱼₘ qⱼ, (B, G, M, patches)."""
+        pooled = self.pooling.to(responses.dtype).expand(len(responses), -1, -1).bmm(responses.square().flatten(2))
+        return torch.addcmul(pooled.new_ones(()), self.scales[..., None] / 2, pooled[:, :, None])
+
+    def energy(self, x: Tensor) -> Tensor:
+        """The definition, which autograd can differentiate with respect to x and the experts. (B,)."""
+        return (self.rates(self.responses(x)).log().sum(3) * self.alphas).sum((1, 2))
+
+    def stiffness(self) -> Tensor:
+        """The energy's curvature on a flat picture, where it is largest, for each item, channel and frequency."""
+        spectra = torch.fft.rfftn(self.filters, [2 * side - 1 for side in self.filters.shape[2:]])
+        return (self.alphas * self.scales).sum(2) @ self.pooling @ (spectra.real.square() + spectra.imag.square()).flatten(1)
+
+    def energy_and_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The energy as float64 and its gradient, from one fused loop that never stores the responses."""
+        if x.dtype == torch.float64 or (x.is_cuda and max(self.pooling.shape) > _MOST_IN_REGISTERS):
+            with torch.enable_grad():
+                energy = self.energy(x := x.detach().requires_grad_())
+                return energy.detach().double(), torch.autograd.grad(energy.sum(), x)[0]
+        return self._kernel(x.detach().float())
+
+    @cached_property
+    def _kernel(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        tensors = (tensor.detach().float() for tensor in self.tensors)
+        if self.filters.is_cuda:  # each import takes a second, and Triton may be absent without a GPU
+            from fluidmodel.kernels.experts_triton import TritonKernel
+
+            return TritonKernel(*tensors)
+        from fluidmodel.kernels.experts_numba import NumbaKernel
+
+        return NumbaKernel(*tensors)

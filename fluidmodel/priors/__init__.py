@@ -1,0 +1,1 @@
+"""Fields and products of Student-t experts."""

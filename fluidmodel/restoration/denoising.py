@@ -1,0 +1,112 @@
+"""Removing white Gaussian noise from images and video."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fluidmodel.core.devices import Seed, cpu_generator
+from fluidmodel.core.errors import FluidModelError, check_positive
+from fluidmodel.core.frames import Array, Frames, to_float
+from fluidmodel.core.progress import progress
+from fluidmodel.core.tiles import tiles
+from fluidmodel.priors.field import FieldOfExperts
+from fluidmodel.priors.loading import Prior
+from fluidmodel.restoration.inputs import (
+    TILE_MARGIN,
+    TILE_VALUES,
+    Posterior,
+    as_pictures,
+    as_result,
+    check_effort,
+    check_scale,
+    is_grey,
+    picture_prior,
+    video_windows,
+)
+from fluidmodel.restoration.moments import denoising_moments
+from fluidmodel.restoration.noise import LEAST_SIGMA, clipped_ends, estimate_sigma, unclipped
+from fluidmodel.restoration.posterior import default_iterations, most_probable, regulariser
+
+MAX_SIGMA = 255.0
+
+
+@dataclass
+class Denoiser:
+    """Gives layers (1 or 2, T, C, H, W): the picture, and with `samples` its deviation. `used` is the last σ."""
+
+    prior: FieldOfExperts
+    sigma: float | None
+    iterations: int | None
+    samples: int | None
+    generator: torch.Generator
+    device: torch.device | None = None  # where to work; by default where the pictures are
+    used: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_effort(self.iterations, self.samples)
+        if self.sigma is not None:
+            check_positive("sigma", self.sigma)
+            if self.sigma > MAX_SIGMA:
+                raise FluidModelError(f"sigma is in 8-bit grey levels even for 16-bit input, so at most 255, not {self.sigma:g}.")
+
+    @torch.no_grad()
+    def clip(self, frames: Tensor) -> Tensor:
+        frames = as_pictures(frames)
+        check_scale(frames)
+        self.prior.check_fits((self.prior.frames, *frames.shape[2:]))
+        self.used = max(LEAST_SIGMA, estimate_sigma(frames) if self.sigma is None else float(self.sigma))
+        layers = torch.empty(1 if self.samples is None else 2, *frames.shape, device=frames.device)
+        frames = frames[:, :1] if self.prior.channels == 1 and is_grey(frames) else frames
+        device = self.device or frames.device
+        sigma, ends = torch.tensor([self.used], device=device), clipped_ends(frames)
+        experts = regulariser(self.prior, sigma, frames.shape[1])
+        iterations = self.iterations or default_iterations(self.prior, self.used, frames.shape[1])
+        parts = tiles(*frames.shape[2:], TILE_VALUES // frames.shape[:2].numel(), TILE_MARGIN)  # type: ignore[call-arg]
+        for tile in progress(parts, "Tiles") if len(parts) > 1 else parts:
+            noisy = to_float(frames[tile.outer].to(device)).transpose(0, 1)[None]
+            result = most_probable(experts, noisy, sigma, iterations)[0]
+            if self.samples is not None:
+                result = denoising_moments(self.prior, noisy, sigma, result, self.samples, self.generator)
+            result[0] = unclipped(result[0], self.used, ends).clamp_(0, 1)
+            layers[tile.inner] = result[tile.kept].transpose(1, 2).to(layers.device)
+        return layers
+
+    def video(self, frames: Frames) -> Iterator[Tensor]:
+        for window, kept in video_windows(frames, self.prior):
+            yield self.clip(window)[:, kept]
+
+
+def denoise(
+    image: Array,
+    sigma: float | None = None,
+    *,
+    prior: Prior = "natural",
+    iterations: int | None = None,
+    samples: int | None = None,
+    seed: Seed = 0,
+) -> Tensor | Posterior:
+    """An image (C, H, W), or a batch of unrelated ones, without its noise: floats in 0..1 of the same shape.
+
+    sigma: the noise's deviation in 8-bit grey levels. By default it is estimated for each image.
+    iterations: of the solver. The default has converged.
+    samples: return the posterior's `.mean` and `.std`, from this many samples.
+    """
+    denoiser = Denoiser(picture_prior(prior, video=False), sigma, iterations, samples, cpu_generator(seed))
+    layers = torch.cat([denoiser.clip(one) for one in as_pictures(image).split(1)], 1)
+    return as_result(layers.view(-1, *image.shape))
+
+
+def denoise_video(
+    frames: Frames,
+    sigma: float | None = None,
+    *,
+    prior: Prior = "water",
+    iterations: int | None = None,
+    samples: int | None = None,
+    seed: Seed = 0,
+) -> Tensor | Posterior:
+    """As `denoise`, for frames (T, C, H, W) or a stream of them. An estimated σ follows the noise through the video."""
+    denoiser = Denoiser(picture_prior(prior, video=True), sigma, iterations, samples, cpu_generator(seed))
+    return as_result(torch.cat(list(denoiser.video(frames)), 1))

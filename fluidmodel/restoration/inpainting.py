@@ -1,0 +1,188 @@
+"""Filling holes in images and video with the pixels of least energy."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice, repeat
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool3d, interpolate
+
+from fluidmodel.core.devices import Seed, cpu_generator
+from fluidmodel.core.errors import FluidModelError
+from fluidmodel.core.frames import Array, Frames, as_tensor, to_float
+from fluidmodel.core.progress import progress
+from fluidmodel.core.solvers import Curvature, Objective, minimise
+from fluidmodel.core.tiles import tiles
+from fluidmodel.kernels.experts import Experts
+from fluidmodel.priors.field import FieldOfExperts
+from fluidmodel.priors.loading import Prior
+from fluidmodel.restoration.inputs import (
+    TILE_MARGIN,
+    TILE_VALUES,
+    Posterior,
+    as_pictures,
+    as_result,
+    check_effort,
+    check_scale,
+    is_grey,
+    picture_prior,
+    video_windows,
+)
+from fluidmodel.restoration.moments import ADAPTIVE_TEMPERATURE, moments
+from fluidmodel.restoration.posterior import prior_term, regulariser
+
+# The energy for strong noise is nearly quadratic, and that for weak noise has many minima. Each starts from the last's.
+_SIGMAS = (50.0, 25.0, 12.0)
+_ITERATIONS = 12  # for each
+
+
+def _smooth_fill(x: Tensor, known: Tensor) -> Tensor:
+    """Holes take their values from a copy of half the size, which is filled likewise. x is (1, C, T, H, W)."""
+    if known.all():
+        return x
+    window = [min(2, side) for side in x.shape[2:]]
+    sums, weights = (avg_pool3d(values, window, ceil_mode=True) for values in (x * known, known))
+    coarse = _smooth_fill(sums / weights.clamp_min(1e-30), weights)
+    return x.where(known > 0, interpolate(coarse, x.shape[2:], mode="trilinear"))
+
+
+def _bounded(experts: Experts) -> Experts:
+    """With no data term to hold a pixel, a group's negative terms must weigh less than its positive ones."""
+    most = 0.9 * experts.alphas.clamp_min(0).sum(2, keepdim=True)
+    return replace(experts, alphas=experts.alphas.maximum(-most))
+
+
+def _within(experts: Experts, holes: Tensor) -> Objective:
+    term = prior_term(experts)
+
+    def objective(x: Tensor) -> tuple[Tensor, Tensor]:
+        energy, gradient = term(x)
+        return energy, gradient.mul_(holes)
+
+    return objective
+
+
+def _around(holes: Tensor, margin: int) -> tuple[object, slice, slice]:
+    rows, columns = (holes.movedim(axis, 0).flatten(1).any(1).nonzero() for axis in (-2, -1))
+    return ..., *(slice(max(0, int(found[0]) - margin), int(found[-1]) + 1 + margin) for found in (rows, columns))  # type: ignore[return-value]
+
+
+def as_masks(mask: Array, shape: tuple[int, ...]) -> Tensor:
+    """(1 or T, H, W) bool, for pictures (T, C, H, W)."""
+    mask = as_tensor(mask, "mask")
+    masks = mask[:, 0] if mask.ndim == 4 and mask.shape[1] == 1 else mask[None] if mask.ndim == 2 else mask
+    if masks.ndim != 3 or masks.shape[1:] != shape[2:] or len(masks) not in (1, shape[0]):
+        raise FluidModelError(
+            f"The mask's shape is {tuple(mask.shape)}, which does not fit {shape[0]} pictures of {shape[3]} × {shape[2]}. "
+            f"Give one of shape {tuple(shape[2:])}, or one for each picture."
+        )
+    return masks != 0
+
+
+@dataclass
+class Inpainter:
+    """Gives layers (1 or 2, T, C, H, W): the picture, and with `samples` its deviation."""
+
+    prior: FieldOfExperts
+    iterations: int | None
+    samples: int | None
+    generator: torch.Generator
+    device: torch.device | None = None  # where to work; by default where the pictures are
+
+    def __post_init__(self) -> None:
+        check_effort(self.iterations, self.samples)
+
+    def _solve(self, x: Tensor, holes: Tensor) -> Tensor:
+        for sigma in x.new_tensor(_SIGMAS).split(1):
+            experts = _bounded(regulariser(self.prior, sigma, x.shape[1]))
+            curvature = Curvature(1 / experts.stiffness().max())
+            x = minimise(_within(experts, holes), x, self.iterations or _ITERATIONS, curvature)[0]
+        if self.samples is None:
+            return x
+        experts = experts if self.prior.adaptive else self.prior.experts(None, x.shape[1]).to(x.device)
+        return moments(
+            _within(experts, holes),
+            x,
+            stiffness=float(experts.stiffness().max()),
+            reach=0.1,
+            temperature=ADAPTIVE_TEMPERATURE if self.prior.adaptive else 1.0,
+            samples=self.samples,
+            generator=self.generator,
+            free=holes,
+        )
+
+    @torch.no_grad()
+    def clip(self, frames: Tensor, masks: Tensor) -> Tensor:
+        holes = as_masks(masks, frames.shape).to(frames.device)[:, None].expand(len(frames), -1, -1, -1)
+        if holes.all():
+            raise FluidModelError("The mask hides every pixel. It must be white, or True, only where they are missing.")
+        known = as_pictures(to_float(frames).masked_fill(holes, 0))  # whatever is hidden may be NaN
+        check_scale(known if frames.is_floating_point() else frames)
+        self.prior.check_fits((self.prior.frames, *frames.shape[2:]))
+        layers = known.new_zeros(1 if self.samples is None else 2, *known.shape)
+        known = known[:, :1] if self.prior.channels == 1 and is_grey(known) else known
+        holes, device = holes.transpose(0, 1)[None], self.device or frames.device
+        x = torch.cat([_smooth_fill(plane[None, None], (~holes).float()) for plane in known.unbind(1)], 1)
+        parts = tiles(*frames.shape[2:], min(512**2, TILE_VALUES // known.shape[:2].numel()), TILE_MARGIN)  # type: ignore[call-arg]
+        for tile in progress([tile for tile in parts if holes[tile.inner].any()], "Tiles"):
+            box = _around(holes[tile.outer], self.prior.size - 1)
+            part, hidden = x[tile.outer][box], holes[tile.outer][box].to(device)
+            result = self._solve(part.to(device), hidden).clamp_(0, 1).to(x.device)
+            if self.samples is not None:
+                layers[1][tile.outer][box] = result[1].transpose(0, 1)
+            part.copy_(result[:1].where(holes[tile.outer][box], part))
+        layers[0] = x[0].transpose(0, 1)
+        return layers
+
+    def video(self, frames: Frames, masks: Iterable[Tensor]) -> Iterator[Tensor]:
+        """`masks` gives one (H, W) for each frame."""
+        masks, held = iter(masks), []  # type: ignore[var-annotated]
+        for window, kept in video_windows(frames, self.prior):
+            held += islice(masks, len(window) - len(held))
+            if len(held) < len(window):
+                raise FluidModelError("The mask ends before the video does. Give one image, or a mask for each frame.")
+            yield self.clip(window, torch.stack(held))[:, kept]
+            held = held[2 * kept.stop - len(window) :]
+
+
+def inpaint(
+    image: Array,
+    mask: Array,
+    *,
+    prior: Prior = "natural",
+    iterations: int | None = None,
+    samples: int | None = None,
+    seed: Seed = 0,
+) -> Tensor | Posterior:
+    """An image (C, H, W), or a batch of unrelated ones, as floats in 0..1 with its holes filled. The rest is unchanged.
+
+    mask: (H, W) or (B, H, W), True where a pixel is missing.
+    iterations: of each of the solver's stages.
+    samples: return the posterior's `.mean` and `.std`, from this many samples.
+    """
+    inpainter = Inpainter(picture_prior(prior, video=False), iterations, samples, cpu_generator(seed))
+    images = as_pictures(image, finite=False)
+    masks = as_masks(mask, images.shape).expand(len(images), -1, -1)
+    layers = torch.cat([inpainter.clip(*pair) for pair in zip(images.split(1), masks.split(1), strict=True)], 1)
+    return as_result(layers.view(-1, *image.shape))
+
+
+def inpaint_video(
+    frames: Frames,
+    mask: Array,
+    *,
+    prior: Prior = "water",
+    iterations: int | None = None,
+    samples: int | None = None,
+    seed: Seed = 0,
+) -> Tensor | Posterior:
+    """As `inpaint`, for frames (T, C, H, W) or a stream of them, with a mask (H, W) or (T, H, W)."""
+    inpainter = Inpainter(picture_prior(prior, video=True), iterations, samples, cpu_generator(seed))
+    mask = as_tensor(mask, "mask")
+    mask = mask[0] if mask.ndim > 2 and len(mask) == 1 else mask
+    masks = repeat(mask) if mask.ndim <= 2 else iter(mask)
+    layers = torch.cat(list(inpainter.video(frames, masks)), 1)
+    if mask.ndim > 2 and next(masks, None) is not None:
+        raise FluidModelError(f"The mask has {len(mask)} frames and the video {layers.shape[1]}. Give one for each frame.")
+    return as_result(layers)

@@ -1,0 +1,1 @@
+"""Markov chains over any energy. They know nothing about images."""

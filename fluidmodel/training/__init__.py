@@ -1,0 +1,1 @@
+"""Learning a prior: by contrastive divergence, and through the denoising solver."""
