@@ -6,3 +6,4 @@ defaults:
 method:
   crop: 5
   n_crops: 60000
+  persistent: true  # with chains that start again from the data, most filters end as dots

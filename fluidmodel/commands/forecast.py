@@ -7,15 +7,15 @@ import torch
 from fluidmodel.commands.footage import view_name
 from fluidmodel.commands.new_footage import follow
 from fluidmodel.commands.schemas import ForecastConfig
+from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.core.errors import FluidModelError, check_count
 from fluidmodel.core.files import atomic_write
 from fluidmodel.core.frames import to_bytes
-from fluidmodel.core.checkpoint import open_checkpoint
-from fluidmodel.surface.model import SurfaceModel
 from fluidmodel.media.writing import write_video
 from fluidmodel.report.figures import side_by_side
 from fluidmodel.report.run import Run
 from fluidmodel.report.surface import SPREAD_GAIN
+from fluidmodel.surface.model import SurfaceModel
 from fluidmodel.surface.network import HORIZON
 from fluidmodel.surface.scores import HISTORY
 

@@ -37,7 +37,9 @@ def is_video(path: Path, fps: float | None) -> bool:
 def choose_prior(config: RestoreConfig, device: torch.device) -> FieldOfExperts:
     video = is_video(existing_path(config.input), config.fps)
     if not video and (config.start or config.seconds is not None):
-        raise FluidModelError("start= and seconds= apply to a video. For a folder of its frames, state the rate with fps=.")
+        raise FluidModelError(
+            "start= and seconds= apply to a video. For a folder of its frames, state the rate with fps=."
+        )
     return picture_prior(config.prior or ("water" if video else "natural"), video=video).to(device)
 
 
@@ -46,12 +48,12 @@ def open_input(path: str, config: RestoreConfig) -> VideoReader:
 
 
 def _show(report: Run, before: Tensor, after: Tensor, step: int) -> None:
-    middle = ..., *(slice(max(0, (side - _SHOWN_SIDE) // 2), (side + _SHOWN_SIDE) // 2) for side in before.shape[1:])
-    report.picture("before_and_after", side_by_side(to_float(before[middle]), after[middle]), step)
+    down, across = (slice(max(0, (side - _SHOWN_SIDE) // 2), (side + _SHOWN_SIDE) // 2) for side in before.shape[1:])
+    report.picture("before_and_after", side_by_side(to_float(before[:, down, across]), after[:, down, across]), step)
 
 
 def restore_images(source: Path, name: str, report: Run, restore: Callable[[Path, Tensor], Tensor]) -> list[str]:
-    """`restore` gives an image's layers (1 or 2, 1, C, H, W). Every good image of a folder is done before a bad one is named."""
+    """`restore` gives an image's layers (1 or 2, 1, C, H, W). A bad image does not stop the rest of a folder."""
     files, refusals = image_files(source) if source.is_dir() else [source], []
     stems = Counter(file.stem.casefold() for file in files)
     for index, file in enumerate(progress(files, "Images")):
@@ -62,7 +64,9 @@ def restore_images(source: Path, name: str, report: Run, restore: Callable[[Path
             refusals.append(str(error) if str(file) in str(error) else f"{file}: {error}")
             continue
         stem = file.stem if stems[file.stem.casefold()] == 1 else file.name  # a.jpg beside a.png
-        targets = [report.folder / (f"{kind}/{stem}.png" if source.is_dir() else f"{kind}.png") for kind in (name, "std")]
+        targets = [
+            report.folder / (f"{kind}/{stem}.png" if source.is_dir() else f"{kind}.png") for kind in (name, "std")
+        ]
         write_picture(targets[0], layers[0], picture.dtype, opacity)
         if len(layers) > 1:
             write_picture(targets[1], layers[1], torch.uint16)

@@ -4,9 +4,9 @@ import torch
 
 from fluidmodel.commands.footage import view_name
 from fluidmodel.commands.schemas import SimulateConfig
+from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.core.errors import check_positive
 from fluidmodel.core.progress import progress
-from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.media.writing import open_writers
 from fluidmodel.report.run import Run
 from fluidmodel.surface.model import SurfaceModel

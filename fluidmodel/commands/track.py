@@ -7,15 +7,15 @@ import torch
 from fluidmodel.commands.footage import view_name
 from fluidmodel.commands.new_footage import follow
 from fluidmodel.commands.schemas import NewFootageConfig
+from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.core.files import atomic_write
 from fluidmodel.core.frames import to_float
 from fluidmodel.core.progress import progress
-from fluidmodel.core.checkpoint import open_checkpoint
-from fluidmodel.surface.model import SurfaceModel
 from fluidmodel.media.writing import open_writers
 from fluidmodel.report.figures import sheet
 from fluidmodel.report.run import Run
 from fluidmodel.report.surface import SPREAD_GAIN
+from fluidmodel.surface.model import SurfaceModel
 
 OUTPUTS = ("track*.mp4", "track.csv")
 _PICTURE_EVERY = 100  # frames

@@ -11,9 +11,9 @@ from fluidmodel.commands.footage import Footage, open_footage, view_name
 from fluidmodel.commands.schemas import PCAConfig, TrainConfig
 from fluidmodel.commands.simulate import write_simulation
 from fluidmodel.commands.verdict import LEADS, judge
+from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
 from fluidmodel.core.frames import FrameStream
-from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.reduction.diffusion_map import DiffusionMap
 from fluidmodel.reduction.pca import PCA
 from fluidmodel.reduction.reducer import CONSTANT, Reducer

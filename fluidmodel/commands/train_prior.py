@@ -31,7 +31,9 @@ def _sources(config: TrainPriorConfig) -> Iterator[Frames]:
         path = existing_path(str(name))
         if is_video(path, config.fps):
             reader = VideoReader(path, fps=config.fps if path.is_dir() else None, gray=gray, keep_depth=True)
-            reader.framing = reader.framing.at_width(min(reader.framing.size[0], config.width or reader.framing.size[0]))
+            reader.framing = reader.framing.at_width(
+                min(reader.framing.size[0], config.width or reader.framing.size[0])
+            )
             yield reader
         else:
             for file in progress(image_files(path) if path.is_dir() else [path], f"Reading {path.name}"):
@@ -57,7 +59,9 @@ def run(config: TrainPriorConfig, report: Run, device: torch.device) -> list[str
         show_check(report, prior, check)
         checks.append(check)
 
-    train_prior(prior.to(device), _sources(config), method, seed=config.seed, resume=bool(config.resume), on_check=watch)
+    train_prior(
+        prior.to(device), _sources(config), method, seed=config.seed, resume=bool(config.resume), on_check=watch
+    )
     first, last = checks[0], checks[-1]
     report.metrics({"steps": last.step, "validation_psnr": last.psnr, **last.figures})
     lines = [f"Trained {prior.n_filters} filters of {prior.size} × {prior.size} for {last.step} steps: prior.pt"]

@@ -42,7 +42,9 @@ class Curvature:
         return Curvature(scale.where(usable, self.scale), (*self.pairs, pair)[-_PAIRS:])
 
 
-def minimise(objective: Objective, x: Tensor, iterations: int, curvature: Curvature) -> tuple[Tensor, Tensor, Curvature]:
+def minimise(
+    objective: Objective, x: Tensor, iterations: int, curvature: Curvature
+) -> tuple[Tensor, Tensor, Curvature]:
     """L-BFGS, with one evaluation an iteration. Returns the best point, the gradient there and the curvature.
 
     In place of a line search, an item whose value would rise stays where it is and tries a shorter step next.

@@ -80,7 +80,7 @@ def _strip(experts: Any, item: int, x: Any, start: int, taps: Any, inside: Any, 
 
 @njit(nogil=True, cache=True, error_model="numpy")
 def _run(experts: Any, layout: Any, x: Any, first: int, stop: int, energies: Any, gradient: Any) -> None:
-    """The strips from `first` to `stop`, counted through each frame of each item. Their gradient starts at `gradient[0]`."""
+    """Strips `first` to `stop`, counted through each frame of each item. Their gradient starts at `gradient[0]`."""
     taps, inside, starts = layout
     height = max(len(experts[1]), len(experts[3])) * _ROWS
     buffers = np.empty((3, height * LANES), np.float32)
@@ -106,11 +106,11 @@ def _run_together(experts: Any, layout: Any, x: Any, bounds: Any, energies: Any,
 
 
 @cache
-def _start_threads() -> None:
+def _most_threads() -> int:
     """Numba shares torch's OpenMP threads, and sets their number when it starts."""
-    before = torch.get_num_threads()
-    numba.get_num_threads()
+    before, most = torch.get_num_threads(), numba.get_num_threads()
     torch.set_num_threads(before)
+    return most
 
 
 @lru_cache(16)
@@ -139,7 +139,7 @@ class NumbaKernel:
         values = x.shape[1:].numel()
         padded = pad(x.reshape(len(x), values), (0, LANES))  # a strip may overhang, but never into the next item
         strips = len(x) * len(starts)
-        threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, 1 + strips // 16)
+        threads = min(torch.get_num_threads(), _most_threads(), 1 + strips // 16)
         bounds = np.arange(threads + 1) * strips // threads
         energies, gradient = np.zeros((threads, len(x))), torch.zeros_like(padded)
         if threads == 1:
@@ -147,11 +147,11 @@ class NumbaKernel:
         else:
             # Each thread adds to pixels that the next one adds to as well, so each has a buffer of its own.
             first, last = (
-                edge // len(starts) * padded.shape[1] + starts[edge % len(starts)] for edge in (bounds[:-1], bounds[1:] - 1)
+                edge // len(starts) * padded.shape[1] + starts[edge % len(starts)]
+                for edge in (bounds[:-1], bounds[1:] - 1)
             )
             lengths = last - first + taps.max() + LANES
             shares = torch.zeros(threads, lengths.max())
-            _start_threads()
             _run_together(self.experts, layout, padded.numpy(), bounds, energies, shares.numpy())
             for share, start, length in zip(shares, first, lengths, strict=True):
                 gradient.view(-1)[start : start + length] += share[:length]

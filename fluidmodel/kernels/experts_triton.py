@@ -1,7 +1,7 @@
 """`Experts.energy_and_gradient` on a GPU.
 
-A program takes a run of patches through the same four matrix products as the CPU's loop, in registers. It adds its share
-of the gradient atomically, so the last bits can differ from call to call.
+A program takes a run of patches through the same four matrix products as the CPU's loop, in registers. It adds its
+share of the gradient atomically, so the last bits can differ from call to call.
 """
 
 from typing import Any
@@ -37,7 +37,7 @@ def _run(
     TERMS: tl.constexpr,
     PATCH_BLOCK: tl.constexpr,
     TAP_BLOCK: tl.constexpr,
-):  # type: ignore[no-untyped-def]
+) -> None:
     program = tl.program_id(0).to(tl.int64)
     blocks = tl.cdiv(patches, PATCH_BLOCK)
     item, patch = program // blocks, program % blocks * PATCH_BLOCK + tl.arange(0, PATCH_BLOCK)
@@ -99,5 +99,7 @@ class TritonKernel:
         stride = self.terms.stride(0) if len(self.terms) > 1 else 0
         sizes = stride, x.shape[1:].numel(), height, width, rows, columns, patches
         with torch.cuda.device_of(x):
-            _run[(energies.numel(),)](*arrays, *sizes, self.taps, *self.pooling.shape, self.terms.shape[2], _PATCHES, _TAPS, num_warps=8)
+            _run[(energies.numel(),)](
+                *arrays, *sizes, self.taps, *self.pooling.shape, self.terms.shape[2], _PATCHES, _TAPS, num_warps=8
+            )
         return energies.sum(1, dtype=torch.float64), gradient

@@ -1,7 +1,7 @@
 """A Numba type for a strip of consecutive float32 values that lives in the CPU's vector registers.
 
-Left to itself, the compiler reloads its sums from memory and reaches a fifth of the CPU's arithmetic rate. With explicit
-vectors the sums of a small matrix product stay in registers. LLVM maps them to whatever instructions the CPU has.
+Left to itself, the compiler reloads its sums from memory and reaches a fifth of the CPU's arithmetic rate. With
+explicit vectors the sums of a small matrix product stay in registers. LLVM maps them to the CPU's own instructions.
 """
 
 import math
@@ -17,6 +17,7 @@ from numba.extending import intrinsic, models, overload, register_model
 # Six strips of sums and one of inputs must fit in the registers: 32 of 16 floats with AVX-512, else 16 of 8 or 32 of 4.
 LANES = 64 if binding.get_host_cpu_features().get("avx512f") else 16
 
+_intrinsic: Any = intrinsic  # its annotations keep the typing argument, which callers do not pass
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
@@ -51,7 +52,9 @@ def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
 
 def _call(builder: Any, name: str, result: Any, *values: Any, **flags: Any) -> Any:
     kind = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), values, **flags)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), values, **flags
+    )
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -59,7 +62,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(builder.gep(data, [values[1]]), _FLOATS.as_pointer())
 
 
-@intrinsic
+@_intrinsic
 def load(typing: Any, array: Any, start: Any) -> Any:
     """The strip at flat position `start` of a contiguous float32 array. Bounds are not checked."""
     return STRIP(array, types.intp), lambda context, builder, *call: builder.load(
@@ -67,7 +70,7 @@ def load(typing: Any, array: Any, start: Any) -> Any:
     )
 
 
-@intrinsic
+@_intrinsic
 def store(typing: Any, array: Any, start: Any, strip: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, signature, values), align=4)

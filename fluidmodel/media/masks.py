@@ -21,6 +21,6 @@ def read_mask(path: Path) -> Tensor:
 
 
 def mask_frames(reader: VideoReader) -> Iterator[Tensor]:
-    """As `read_mask`, by the brightest value of the whole video. Compression leaves specks in frames that are all black."""
+    """As `read_mask`, by the whole video's brightest value. Compression leaves specks in frames that are all black."""
     brightest = max(float(to_float(block).max()) for block in reader)
     return (frame for block in reader for frame in to_float(block).amax(1) > brightest / 2)

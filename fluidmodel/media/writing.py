@@ -14,7 +14,16 @@ from torch.nn.functional import pad
 
 from fluidmodel.core.errors import FluidModelError, check_positive
 from fluidmodel.core.files import PathLike, atomic_write
-from fluidmodel.core.frames import Array, Frames, as_tensor, check_finite, check_pictures, in_blocks, quantised, to_bytes
+from fluidmodel.core.frames import (
+    Array,
+    Frames,
+    as_tensor,
+    check_finite,
+    check_pictures,
+    in_blocks,
+    quantised,
+    to_bytes,
+)
 from fluidmodel.core.video import Video
 
 _LOSSLESS_LAYOUTS = {  # by channels and type: as we hold a frame, and as FFV1 does
@@ -82,7 +91,9 @@ class VideoWriter:
 
 
 @contextmanager
-def open_writers(paths: Sequence[PathLike], fps: float, *, lossless: torch.dtype | None = None) -> Iterator[list[VideoWriter]]:
+def open_writers(
+    paths: Sequence[PathLike], fps: float, *, lossless: torch.dtype | None = None
+) -> Iterator[list[VideoWriter]]:
     """A writer for each file, MP4 or lossless Matroska. The files appear once the block ends without an error."""
     check_positive("fps", fps)
     with ExitStack() as stack:

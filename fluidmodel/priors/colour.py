@@ -12,7 +12,7 @@ _CHROMA, _WEIGHT = 5.5, 1.2
 
 
 def in_colour(grey: Experts) -> Experts:
-    """Every filter looks at each opponent channel, and a group pools all three: an edge in one frees it in the others."""
+    """Every filter sees each opponent channel, and a group pools all three: an edge in one frees it in the others."""
     axes = OPPONENTS.to(grey.filters) / 3**0.5  # the first is then the mean of red, green and blue
     filters = (axes[:, None, :, None, None, None] * grey.filters).flatten(0, 1)
     pooling = torch.cat([grey.pooling, _CHROMA * grey.pooling, _CHROMA * grey.pooling], 1)

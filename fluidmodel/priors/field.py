@@ -1,4 +1,4 @@
-"""Fields of experts (Roth and Black 2005), and their form that is trained to denoise. docs/priors.md has the equations."""
+"""Fields of experts (Roth and Black 2005), and a form of them that is trained to denoise (docs/priors.md)."""
 
 import math
 from typing import Any, ClassVar
@@ -18,7 +18,8 @@ from fluidmodel.priors.colour import in_colour
 Sigma = float | Tensor | None
 
 MAX_COEFFICIENTS = 2**24
-SIGMA_RANGE = (4.0, 60.0)  # what an adaptive field is trained for. Beyond it, the experts keep their shape relative to σ.
+# What an adaptive field is trained for. Beyond it, the experts keep their shape relative to σ.
+SIGMA_RANGE = (4.0, 60.0)
 _MIDDLE_SIGMA = 25.0
 # Each group of an adaptive field starts with these Student-t terms: the sum of their α over the groups, and their s·σ².
 # The last is negative. It cancels the pull of the others on strong edges, which a single term keeps blunting.
@@ -70,7 +71,13 @@ class FieldOfExperts(nn.Module):
         seed: Seed = 0,
     ) -> None:
         super().__init__()
-        counts = {"n_filters": n_filters, "size": size, "channels": channels, "frames": frames, "group_size": group_size}
+        counts = {
+            "n_filters": n_filters,
+            "size": size,
+            "channels": channels,
+            "frames": frames,
+            "group_size": group_size,
+        }
         for name, count in counts.items():
             check_count(name, count)
         if n_filters % group_size:
@@ -78,7 +85,9 @@ class FieldOfExperts(nn.Module):
         if size * frames == 1:
             raise FluidModelError("A zero-mean filter of one pixel is zero. Give a size of 2 or more.")
         if n_filters * max(n_filters, channels * frames * size**2) > MAX_COEFFICIENTS:
-            raise FluidModelError(f"This field is past the limit of {MAX_COEFFICIENTS} numbers. Use fewer or smaller filters.")
+            raise FluidModelError(
+                f"This field is past the limit of {MAX_COEFFICIENTS} numbers. Use fewer or smaller filters."
+            )
         self.n_filters, self.size, self.channels, self.frames, self.group_size = map(int, counts.values())
         self.adaptive = bool(adaptive)
         self.training_state: dict[str, Any] | None = None  # what `train_prior` needs to resume

@@ -25,7 +25,9 @@ def read_foe(path: Path) -> FieldOfExperts:
             except ValueError:
                 numbers.append(math.nan)
             if not abs(numbers[-1]) < 1e30:
-                raise refuse(f"line {line} has {word[:20]!r} where a number belongs, with a decimal point and spaces between")
+                raise refuse(
+                    f"line {line} has {word[:20]!r} where a number belongs, with a decimal point and spaces between"
+                )
     if len(numbers) < 2 or not all(number.is_integer() for number in numbers[:2]) or numbers[0] < 2 or numbers[1] < 1:
         raise refuse("it must start with the side of the filters, 2 or more, and their count")
     size, count = map(int, numbers[:2])

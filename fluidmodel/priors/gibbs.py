@@ -1,8 +1,8 @@
 """The auxiliary-variable Gibbs sampler for Student-t experts (Welling, Hinton and Osindero 2002).
 
-Each expert is a mixture of Gaussians: given the picture, its hidden precision is z ~ Gamma(α, rate 1 + q/2). Given every
-z, the picture is Gaussian with precision A = Jᵀ diag(Wᵀz) J. That is sampled by solving A·x = Jᵀ √(Wᵀz) ξ for white ξ
-(Papandreou and Yuille 2010). There is no step size, and nothing is rejected.
+Each expert is a mixture of Gaussians: given the picture, its hidden precision is z ~ Gamma(α, rate 1 + q/2). Given
+every z, the picture is Gaussian with precision A = Jᵀ diag(Wᵀz) J. That is sampled by solving A·x = Jᵀ √(Wᵀz) ξ for
+white ξ (Papandreou and Yuille 2010). There is no step size, and nothing is rejected.
 """
 
 from collections.abc import Iterator
@@ -62,7 +62,9 @@ class Gibbs:
 
     def __init__(self, prior: FieldOfExperts, *, free: Tensor | None = None) -> None:
         if prior.adaptive:
-            raise FluidModelError("An adaptive field has negative α, so it is no mixture of Gaussians. Sample it with HMC.")
+            raise FluidModelError(
+                "An adaptive field has negative α, so it is no mixture of Gaussians. Sample it with HMC."
+            )
         self.prior, self.free = prior, free
 
     def chain(self, start: Array, *, warmup: int = 20, seed: Seed = 0) -> Iterator[Tensor]:

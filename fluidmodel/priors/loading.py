@@ -23,7 +23,9 @@ def load_prior(source: PathLike, device: str | torch.device = "cpu") -> FieldOfE
     if isinstance(source, str) and source.casefold() in SHIPPED:
         source = _WEIGHTS / f"{source.casefold()}.pt"
     elif not full_path(source).exists():
-        raise FluidModelError(f"There is no prior {str(source)!r}. Give {', '.join(SHIPPED)}, a prior.pt or a .foe file.")
+        raise FluidModelError(
+            f"There is no prior {str(source)!r}. Give {', '.join(SHIPPED)}, a prior.pt or a .foe file."
+        )
     path = existing_path(source)
     is_foe = path.suffix.lower() == ".foe" and path.is_file()
     return (read_foe(path) if is_foe else open_checkpoint(path, FieldOfExperts)).to(target)

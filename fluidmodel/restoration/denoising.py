@@ -10,17 +10,15 @@ from fluidmodel.core.devices import Seed, cpu_generator
 from fluidmodel.core.errors import FluidModelError, check_positive
 from fluidmodel.core.frames import Array, Frames, to_float
 from fluidmodel.core.progress import progress
-from fluidmodel.core.tiles import tiles
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.priors.loading import Prior
 from fluidmodel.restoration.inputs import (
-    TILE_MARGIN,
-    TILE_VALUES,
     Posterior,
     as_pictures,
     as_result,
     check_effort,
     check_scale,
+    clip_tiles,
     is_grey,
     picture_prior,
     video_windows,
@@ -49,7 +47,9 @@ class Denoiser:
         if self.sigma is not None:
             check_positive("sigma", self.sigma)
             if self.sigma > MAX_SIGMA:
-                raise FluidModelError(f"sigma is in 8-bit grey levels even for 16-bit input, so at most 255, not {self.sigma:g}.")
+                raise FluidModelError(
+                    f"sigma is in 8-bit grey levels even for 16-bit input, so at most 255, not {self.sigma:g}."
+                )
 
     @torch.no_grad()
     def clip(self, frames: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class Denoiser:
         sigma, ends = torch.tensor([self.used], device=device), clipped_ends(frames)
         experts = regulariser(self.prior, sigma, frames.shape[1])
         iterations = self.iterations or default_iterations(self.prior, self.used, frames.shape[1])
-        parts = tiles(*frames.shape[2:], TILE_VALUES // frames.shape[:2].numel(), TILE_MARGIN)  # type: ignore[call-arg]
+        parts = clip_tiles(frames)
         for tile in progress(parts, "Tiles") if len(parts) > 1 else parts:
             noisy = to_float(frames[tile.outer].to(device)).transpose(0, 1)[None]
             result = most_probable(experts, noisy, sigma, iterations)[0]

@@ -13,18 +13,17 @@ from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import Array, Frames, as_tensor, to_float
 from fluidmodel.core.progress import progress
 from fluidmodel.core.solvers import Curvature, Objective, minimise
-from fluidmodel.core.tiles import tiles
+from fluidmodel.core.tiles import Index
 from fluidmodel.kernels.experts import Experts
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.priors.loading import Prior
 from fluidmodel.restoration.inputs import (
-    TILE_MARGIN,
-    TILE_VALUES,
     Posterior,
     as_pictures,
     as_result,
     check_effort,
     check_scale,
+    clip_tiles,
     is_grey,
     picture_prior,
     video_windows,
@@ -63,19 +62,23 @@ def _within(experts: Experts, holes: Tensor) -> Objective:
     return objective
 
 
-def _around(holes: Tensor, margin: int) -> tuple[object, slice, slice]:
+def _around(holes: Tensor, margin: int) -> Index:
     rows, columns = (holes.movedim(axis, 0).flatten(1).any(1).nonzero() for axis in (-2, -1))
-    return ..., *(slice(max(0, int(found[0]) - margin), int(found[-1]) + 1 + margin) for found in (rows, columns))  # type: ignore[return-value]
+    return ..., *(slice(max(0, int(found[0]) - margin), int(found[-1]) + 1 + margin) for found in (rows, columns))
 
 
 def as_masks(mask: Array, shape: tuple[int, ...]) -> Tensor:
     """(1 or T, H, W) bool, for pictures (T, C, H, W)."""
     mask = as_tensor(mask, "mask")
     masks = mask[:, 0] if mask.ndim == 4 and mask.shape[1] == 1 else mask[None] if mask.ndim == 2 else mask
-    if masks.ndim != 3 or masks.shape[1:] != shape[2:] or len(masks) not in (1, shape[0]):
+    if masks.ndim != 3 or len(masks) not in (1, shape[0]):
         raise FluidModelError(
-            f"The mask's shape is {tuple(mask.shape)}, which does not fit {shape[0]} pictures of {shape[3]} × {shape[2]}. "
-            f"Give one of shape {tuple(shape[2:])}, or one for each picture."
+            f"The mask's shape is {tuple(mask.shape)}. Give {tuple(shape[2:])}, or {(shape[0], *shape[2:])} for each."
+        )
+    if masks.shape[1:] != shape[2:]:
+        raise FluidModelError(
+            f"The mask is {masks.shape[2]} × {masks.shape[1]} and the picture {shape[3]} × {shape[2]}. "
+            "Give a mask of the picture's size."
         )
     return masks != 0
 
@@ -124,7 +127,7 @@ class Inpainter:
         known = known[:, :1] if self.prior.channels == 1 and is_grey(known) else known
         holes, device = holes.transpose(0, 1)[None], self.device or frames.device
         x = torch.cat([_smooth_fill(plane[None, None], (~holes).float()) for plane in known.unbind(1)], 1)
-        parts = tiles(*frames.shape[2:], min(512**2, TILE_VALUES // known.shape[:2].numel()), TILE_MARGIN)  # type: ignore[call-arg]
+        parts = clip_tiles(known, 512**2)
         for tile in progress([tile for tile in parts if holes[tile.inner].any()], "Tiles"):
             box = _around(holes[tile.outer], self.prior.size - 1)
             part, hidden = x[tile.outer][box], holes[tile.outer][box].to(device)
@@ -137,7 +140,8 @@ class Inpainter:
 
     def video(self, frames: Frames, masks: Iterable[Tensor]) -> Iterator[Tensor]:
         """`masks` gives one (H, W) for each frame."""
-        masks, held = iter(masks), []  # type: ignore[var-annotated]
+        masks = iter(masks)
+        held: list[Tensor] = []
         for window, kept in video_windows(frames, self.prior):
             held += islice(masks, len(window) - len(held))
             if len(held) < len(window):
@@ -184,5 +188,7 @@ def inpaint_video(
     masks = repeat(mask) if mask.ndim <= 2 else iter(mask)
     layers = torch.cat(list(inpainter.video(frames, masks)), 1)
     if mask.ndim > 2 and next(masks, None) is not None:
-        raise FluidModelError(f"The mask has {len(mask)} frames and the video {layers.shape[1]}. Give one for each frame.")
+        raise FluidModelError(
+            f"The mask has {len(mask)} frames and the video {layers.shape[1]}. Give one for each frame."
+        )
     return as_result(layers)

@@ -8,14 +8,23 @@ import torch
 from torch import Tensor
 
 from fluidmodel.core.errors import FluidModelError, check_count
-from fluidmodel.core.frames import Array, Frames, as_tensor, check_finite, check_pictures, check_range, in_blocks, to_float
-from fluidmodel.core.tiles import windows
+from fluidmodel.core.frames import (
+    Array,
+    Frames,
+    as_tensor,
+    check_finite,
+    check_pictures,
+    check_range,
+    in_blocks,
+    to_float,
+)
+from fluidmodel.core.tiles import Tile, tiles, windows
 from fluidmodel.core.video import Video
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.priors.loading import Prior, as_prior
 
-TILE_VALUES = 2**22  # the solver holds about 25 floats for each
-TILE_MARGIN = 20
+_TILE_VALUES = 2**22  # the solver holds about 25 floats for each
+_TILE_MARGIN = 20
 _WINDOW_VALUES = 2**26
 _LEAST_WINDOW, _MOST_WINDOW = 16, 40
 
@@ -31,8 +40,8 @@ def as_pictures(pictures: Array, *, finite: bool = True) -> Tensor:
     batch = pictures[None] if pictures.ndim == 3 else pictures
     if batch.ndim != 4 or batch.shape[1] not in (1, 3) or batch.numel() == 0:
         raise FluidModelError(
-            f"An image must have the shape (C, H, W) with C 1 or 3, or (B, C, H, W) for several, not {tuple(pictures.shape)}. "
-            "Use image[None] for (H, W), and move a last colour axis to the front."
+            "An image must have the shape (C, H, W) with C 1 or 3, or (B, C, H, W) for several, "
+            f"not {tuple(pictures.shape)}. Use image[None] for (H, W), and move a last colour axis to the front."
         )
     if finite:
         check_finite(batch, "The pixels")
@@ -60,6 +69,11 @@ def picture_prior(prior: Prior, *, video: bool) -> FieldOfExperts:
     if field.frames > 1 and not video:
         raise FluidModelError("This prior is for video, since its filters span several frames. For images use natural.")
     return field
+
+
+def clip_tiles(frames: Tensor, most_pixels: int = _TILE_VALUES) -> list[Tile]:
+    count, channels, height, width = frames.shape
+    return tiles(height, width, min(most_pixels, _TILE_VALUES // (count * channels)), _TILE_MARGIN)
 
 
 def video_blocks(frames: Frames) -> Iterator[Tensor]:

@@ -12,8 +12,8 @@ from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.restoration.posterior import denoising_objective, variance_of
 from fluidmodel.sampling.samplers import HMC
 
-# An adaptive field's minimum was trained to be the posterior mean. By Tweedie's formula the posterior covariance is then
-# the inverse Hessian there, which chains measure at a low temperature.
+# An adaptive field's minimum was trained to be the posterior mean. By Tweedie's formula the posterior covariance is
+# then the inverse Hessian there, which chains measure at a low temperature.
 ADAPTIVE_TEMPERATURE = 0.03
 _MOST_LEAPFROGS = 200
 
@@ -32,8 +32,8 @@ def moments(
     """The mean and the deviation of exp(−objective), along the first axis.
 
     stiffness: the objective's largest curvature, which bounds the step. reach: the deviation of its slowest direction.
-    No move is rejected: over a million pixels, a Metropolis test would call for ten times as many steps. What that costs is
-    a few percent of the variance of the stiffest directions, which hold little of it.
+    No move is rejected: over a million pixels, a Metropolis test would call for ten times as many steps. What that
+    costs is a few percent of the variance of the stiffest directions, which hold little of it.
     """
 
     def cooled(x: Tensor) -> tuple[Tensor, Tensor]:

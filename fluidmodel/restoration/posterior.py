@@ -1,4 +1,4 @@
-"""What restoration minimises or samples: a prior on the extended picture, and a data term. Clips are (B, C, T, H, W)."""
+"""What restoration minimises or samples: a prior and a data term. Clips are (B, C, T, H, W)."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ def _margins(experts: Experts) -> list[int]:
 
 
 def extended(x: Tensor, experts: Experts) -> Tensor:
-    """With the border repeated, so that every pixel is the centre of a patch. Otherwise few patches would see the border."""
+    """With the border repeated, so that every pixel is the centre of a patch. Few patches would see it otherwise."""
     return pad(x, _margins(experts), mode="replicate")
 
 
@@ -48,8 +48,8 @@ def regulariser(prior: FieldOfExperts, sigma: Tensor, channels: int) -> Experts:
     """The energy whose minimum stands in for the posterior mean, for noise of `sigma` grey levels, (B,).
 
     An adaptive field was trained to be that. The mode of any other is far smoother than its mean, because of the sharp
-    peak of each expert. Averaged over what the noise leaves uncertain, log(1 + q/2) is nearer log(1 + (q + v)/2), with v
-    proportional to σ²|J|². So each peak is widened by that much, and the weights α are scaled to a fixed sum.
+    peak of each expert. Averaged over what the noise leaves uncertain, log(1 + q/2) is nearer log(1 + (q + v)/2),
+    with v proportional to σ²|J|². So each peak is widened by that much, and the weights α are scaled to a fixed sum.
     """
     experts = prior.experts(sigma, channels).to(sigma.device)
     if prior.adaptive:
@@ -79,7 +79,9 @@ def blurred(x: Tensor, widths: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 def default_iterations(prior: FieldOfExperts, sigma: float, channels: int) -> int:
     """Enough to converge. Only what was trained through the solver was kept from growing stiff."""
-    return round((10 + min(sigma, 60) / 2) * (1 if prior.adaptive else 2.5) * (1 if channels == prior.channels else 1.5))
+    return round(
+        (10 + min(sigma, 60) / 2) * (1 if prior.adaptive else 2.5) * (1 if channels == prior.channels else 1.5)
+    )
 
 
 def most_probable(experts: Experts, noisy: Tensor, sigma: Tensor, iterations: int) -> tuple[Tensor, Tensor, Curvature]:

@@ -44,15 +44,21 @@ class Sampler:
     step_size: where the tuning starts. A warm-up leaves the tuned value here.
     target: the acceptance probability to tune for.
     free: False for the coordinates that stay as they start. It is broadcast over the positions.
-    corrected: False takes every finite move, which puts the moments off by a share of order step_size². The step is then
-        tuned so that the Metropolis test would have passed nearly all.
+    corrected: False takes every finite move, which puts the moments off by a share of order step_size². The step is
+        then tuned so that the Metropolis test would have passed nearly all.
     """
 
     TARGET: float
     needs_gradient = True
 
     def __init__(
-        self, energy: Energy, *, step_size: float = 0.1, target: float | None = None, free: Tensor | None = None, corrected: bool = True
+        self,
+        energy: Energy,
+        *,
+        step_size: float = 0.1,
+        target: float | None = None,
+        free: Tensor | None = None,
+        corrected: bool = True,
     ) -> None:
         check_positive("step_size", step_size)
         if target is not None and not 0 < target < 1:
@@ -92,7 +98,9 @@ class Sampler:
         log_odds = state.energy - candidate.energy + log_ratio
         finite = candidate.energy.isfinite() & ~log_odds.isnan()
         probability = log_odds.clamp_max(0).exp().where(finite, 0)
-        accepted = torch.empty_like(probability).uniform_(generator=generator) < probability if self.corrected else finite
+        accepted = (
+            torch.empty_like(probability).uniform_(generator=generator) < probability if self.corrected else finite
+        )
         kept = (new.where(per_chain(accepted, new), old) for new, old in zip(candidate, state, strict=True))
         return State(*kept), probability
 
@@ -108,7 +116,9 @@ class Sampler:
             raise FluidModelError("start must be floats with one row for each chain, (B, ...).")
         state, generator = self.state_at(position), device_generator(seed, position.device)
         if not state.energy.isfinite().all():
-            raise FluidModelError("The energy is not finite at the start. Start the chains where the density is above 0.")
+            raise FluidModelError(
+                "The energy is not finite at the start. Start the chains where the density is above 0."
+            )
         log_sizes = []
         for index in range(warmup):
             state, probability = self.step(state, generator)

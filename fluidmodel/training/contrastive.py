@@ -82,7 +82,9 @@ def interior(shape: torch.Size, prior: FieldOfExperts) -> Tensor | None:
 
 
 class _ContrastiveLearner(Learner):
-    def __init__(self, method: ContrastiveDivergence, prior: FieldOfExperts, crops: Crops, generator: torch.Generator) -> None:
+    def __init__(
+        self, method: ContrastiveDivergence, prior: FieldOfExperts, crops: Crops, generator: torch.Generator
+    ) -> None:
         super().__init__(prior, crops)
         self.method = method
         self.pool = None if method.n_crops is None else crops.draw(method.n_crops, method.shape(prior), generator)
@@ -136,7 +138,7 @@ class _ContrastiveLearner(Learner):
         self.move.grad, weights.grad = weights.grad.flatten(1) @ self.basis.T, None
         self.descend(rate)
         with torch.no_grad():
-            weights += (self.move @ self.basis).view_as(weights)
+            weights.add_((self.move @ self.basis).view_as(weights))
             self.move.zero_()
         size = {"step_size": self.memory["step_size"]} if "step_size" in self.memory else {}
         return {"acceptance": acceptance, "energy_gap": float(gap.detach()), **size}

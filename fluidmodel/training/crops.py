@@ -25,7 +25,9 @@ def _blocks(source: object) -> Iterator[Tensor]:
     source = source.frames if isinstance(source, Video) else source
     for block in map(as_tensor, source if isinstance(source, Iterable) and hasattr(source, "fps") else [source]):
         if block.ndim not in (3, 4):
-            raise FluidModelError(f"Training data is images (C, H, W) or frames (T, C, H, W), not {tuple(block.shape)}.")
+            raise FluidModelError(
+                f"Training data is images (C, H, W) or frames (T, C, H, W), not {tuple(block.shape)}."
+            )
         check_finite(block, "The training pictures")
         yield block[None] if block.ndim == 3 else block
 

@@ -40,7 +40,8 @@ class Check:
 
 @torch.no_grad()
 def _validate(prior: FieldOfExperts, crops: Crops, seed: int) -> float | None:
-    shape = crops.largest((3 * prior.frames - 2, *[128 if prior.frames == 1 else 48] * 2))  # type: ignore[arg-type]
+    side = 128 if prior.frames == 1 else 48
+    shape = crops.largest((3 * prior.frames - 2, side, side))
     if prior.channels == 2 or min(shape[1:]) < 2 * prior.size:
         return None
     generator = cpu_generator(seed)
@@ -76,14 +77,16 @@ def train_prior(
 ) -> FieldOfExperts:
     """Train `prior` in place, on its device, and return it.
 
-    data: images (N, C, H, W), a video, or a list of images and videos of any sizes. For a prior in space and time a tensor
-        is one clip. Every 16th image, or run of frames, is held out.
+    data: images (N, C, H, W), a video, or a list of images and videos of any sizes. For a prior in space and time a
+        tensor is one clip. Every 16th image, or run of frames, is held out.
     method: by default `ThroughSolver()` for an adaptive field, and `ContrastiveDivergence()` for any other.
     steps: in place of the method's.
     resume: go on from the prior's last check. With the same steps and threads, the end is that of an unbroken run.
     """
     if not isinstance(prior, FieldOfExperts):
-        raise FluidModelError(f"train_prior takes a FieldOfExperts first and then the data, not a {type(prior).__name__}.")
+        raise FluidModelError(
+            f"train_prior takes a FieldOfExperts first and then the data, not a {type(prior).__name__}."
+        )
     method = method or (ThroughSolver() if prior.adaptive else ContrastiveDivergence())
     method = method if steps is None else replace(method, steps=steps)
     for name, least in (("steps", 1), ("batch", 1), ("crop", prior.size)):
@@ -95,7 +98,7 @@ def train_prior(
     learner = method.learner(prior, training, generator)
     settings = {key: value for key, value in asdict(method).items() if key != "steps"}
     identity = {"method": type(method).__name__, "seed": base_seed, "data set": training.fingerprint(), **settings}
-    state = _resume(prior, learner, identity) if resume else {"step": 0, "best": -math.inf}
+    state: dict[str, Any] = _resume(prior, learner, identity) if resume else {"step": 0, "best": -math.inf}
     good = copy.deepcopy(prior.state_dict())
 
     def check(step: int, logs: list[dict[str, float]]) -> None:
@@ -124,7 +127,8 @@ def train_prior(
                 logs = []
     except Diverged as error:
         raise FluidModelError(
-            f"Training diverged at step {step}: {error}. The prior is kept as it was at step {state['step']}. Lower the rate."
+            f"Training diverged at step {step}: {error}. "
+            f"The prior is kept as it was at step {state['step']}. Lower the rate."
         ) from error
     finally:  # after an interruption too, so that the weights are those of the training state
         prior.load_state_dict(good)

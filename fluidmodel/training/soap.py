@@ -36,5 +36,7 @@ class Soap(torch.optim.Optimizer):
                 left, right = state["left"], state["right"]
                 mean = state["mean"].lerp_(gradient, 1 - _MOMENTUM) / (1 - _MOMENTUM**count)
                 square = state["square"].lerp_((left.T @ gradient @ right).square(), 1 - _MEMORY) / (1 - _MEMORY**count)
-                update = left @ (left.T @ mean @ right / (square.sqrt() + 1e-4 * square.mean().sqrt() + 1e-30)) @ right.T
+                update = (
+                    left @ (left.T @ mean @ right / (square.sqrt() + 1e-4 * square.mean().sqrt() + 1e-30)) @ right.T
+                )
                 parameter.sub_(update.view_as(parameter), alpha=group["lr"])

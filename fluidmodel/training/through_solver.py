@@ -2,8 +2,8 @@
 
 Let x minimise the objective F, and x′ minimise F − β·⟨x − clean, ·⟩. By the implicit function theorem the gradient of
 ½|x − clean|² with respect to the prior's parameters is that of (E(x) − E(x′)) / β, as β → 0. So the solver itself does
-the backward pass, and autograd sees only two energies. Nudging away from the clean picture makes the error of a finite β
-a penalty on minima that move easily. Nudging towards it rewards them, and the solver then stops converging.
+the backward pass, and autograd sees only two energies. Nudging away from the clean picture makes the error of a
+finite β a penalty on minima that move easily. Nudging towards it rewards them, and the solver stops converging.
 """
 
 import math
@@ -55,10 +55,14 @@ class ThroughSolver:
 
 
 def _turned(crops: Tensor, generator: torch.Generator) -> Tensor:
-    """Each crop mirrored at random, in time too. Stills are also transposed; water is not, as perspective flattens its waves."""
+    """Mirrored at random, in time too. Stills are also transposed, but not water: perspective flattens its waves."""
     choices = torch.randint(2, (len(crops), 4), generator=generator).tolist()
-    turned = (crop.flip([axis for axis in (1, 2, 3) if choice[axis]]) for crop, choice in zip(crops, choices, strict=True))
-    return torch.stack([crop.mT if choice[0] and crop.shape[1] == 1 else crop for crop, choice in zip(turned, choices, strict=True)])
+    turned = (
+        crop.flip([axis for axis in (1, 2, 3) if choice[axis]]) for crop, choice in zip(crops, choices, strict=True)
+    )
+    return torch.stack(
+        [crop.mT if choice[0] and crop.shape[1] == 1 else crop for crop, choice in zip(turned, choices, strict=True)]
+    )
 
 
 class _SolverLearner(Learner):
@@ -98,7 +102,11 @@ class _SolverLearner(Learner):
         error = x - clean
         # A crop's border is a far larger share of it than a picture's is.
         inner, margin = torch.zeros_like(error), min(2, self.method.crop // 4)
-        within = (..., slice(self.prior.frames // 4, clean.shape[2] - self.prior.frames // 4), *[slice(margin, -margin or None)] * 2)
+        within = (
+            ...,
+            slice(self.prior.frames // 4, clean.shape[2] - self.prior.frames // 4),
+            *[slice(margin, -margin or None)] * 2,
+        )
         inner[within] = error[within]
         relative = (dot(inner, inner) / variance / inner[0].numel()).sqrt().clamp_min(1e-3)
         # Moving the data by the remaining gradient makes x an exact minimum, so that only the nudge moves it.
