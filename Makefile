@@ -17,7 +17,9 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 bench: .venv/installed
-	for job in reduction forecast simulation commands; do $(BIN)/python benchmarks/$$job.py $(DATA) || exit; done
+	$(BIN)/pip install --quiet --editable ".[bench]"
+	$(BIN)/python benchmarks/gradient.py
+	for job in reduction forecast simulation restoration commands; do $(BIN)/python benchmarks/$$job.py $(DATA) || exit; done
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -6,8 +6,10 @@ From the checkout's root: PYTHONPATH=. python benchmarks/gpu.py. With `--device 
 import argparse
 import copy
 import sys
+from itertools import chain
 
 import torch
+from gradient import autograd, plain_energy
 from harness import header, row, seconds
 
 import fluidmodel as fm
@@ -25,7 +27,7 @@ def largest_difference(one, other):
     return float((one.cpu().double() - other.cpu().double()).abs().max())
 
 
-def paths(device, width):
+def surface_paths(device, width):
     """For each path: its name, a call on the device, the error of that call's result, and the error allowed."""
     options = {"seconds": 45, "width": width, "gray": True}
     frames = fm.synthetic_sea(**options).frames
@@ -85,6 +87,45 @@ def paths(device, width):
         yield name, lambda call=call: call(model), lambda x, call=call: largest_difference(x, call(reference)), 0.05
 
 
+def prior_paths(device, width):
+    """The same for the fields of experts, on pictures 3 times as wide: 1080p by default."""
+    clean = fm.synthetic_sea(seconds=1, width=3 * width, height=27 * width // 16).frames[:10] / 255
+    noisy = clean + 25 / 255 * torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
+    image, mask = noisy[:1, :1].to(device), torch.rand(clean.shape[2:]) < 0.5
+
+    for count, size in ((24, 5), (48, 7)):
+        prior = fm.FieldOfExperts(count, size)
+        exact, energy = prior.gradient(noisy[:1, :1]), plain_energy(prior.to(device))
+        calls = {
+            "gradient": lambda prior=prior: prior.gradient(image),
+            "peer: eager autograd": lambda energy=energy: autograd(energy, image),
+            "peer: torch.compile": lambda energy=torch.compile(energy): autograd(energy, image),  # noqa: B008
+        }
+        for name, call in calls.items():
+            error = lambda x, exact=exact: largest_difference(x, exact) / float(exact.abs().max())  # noqa: E731
+            yield f"{name}, {count} of {size} × {size}", call, error, 0.2 if "peer" in name else 1e-3  # peers use TF32
+
+    small = (..., slice(width // 2), slice(width // 2))
+    for name, call in {
+        "denoise, grey": lambda on: fm.denoise(noisy[0, :1].to(on), 25),
+        "denoise, colour": lambda on: fm.denoise(noisy[0][small].to(on), 25),
+        "denoise_video, 10 frames": lambda on: fm.denoise_video(noisy[:, :1][small].to(on), 25),
+        "inpaint": lambda on: fm.inpaint(clean[0, :1].to(on), mask),
+        "denoise, mean of 10 samples": lambda on: fm.denoise(noisy[0, :1][small].to(on), 25, samples=10).mean,
+    }.items():
+        error = lambda x, call=call: float((x.cpu() - call("cpu")).square().mean().sqrt())  # noqa: E731
+        yield name, lambda call=call: call(device), error, 0.01
+
+    for method in (fm.ContrastiveDivergence(), fm.ContrastiveDivergence(sampler="gibbs", batch=8), fm.ThroughSolver()):
+
+        def train(method=method):
+            prior, checks = fm.FieldOfExperts(adaptive=isinstance(method, fm.ThroughSolver)).to(device), []
+            fm.train_prior(prior, noisy[small].lerp(clean[small], 0.8), method, steps=60, on_check=checks.append)
+            return checks[0].psnr - checks[-1].psnr
+
+        yield f"fit a prior, 60 steps, {getattr(method, 'sampler', 'solver')} (dB lost)", train, float, 0
+
+
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--device", default="cuda", type=torch.device)
@@ -93,7 +134,9 @@ def main():
     print(torch.cuda.get_device_name(options.device) if options.device.type == "cuda" else "CPU", torch.__version__)
     header("path", "seconds", "error", "check")
     failures = 0
-    for name, call, error_of, allowed in paths(options.device, options.width):
+    for name, call, error_of, allowed in chain(
+        *(f(options.device, options.width) for f in (surface_paths, prior_paths))
+    ):
         took, result = seconds(call, 1 if name.startswith("fit") else 3)
         error = error_of(result)
         failures += not error <= allowed

@@ -14,7 +14,7 @@ import fluidmodel as fm
 
 def parser(description):
     arguments = argparse.ArgumentParser(description=description)
-    arguments.add_argument("data", type=Path, help="the folder that holds water/ (docs/benchmarks.md)")
+    arguments.add_argument("data", type=Path, help="the folder that holds the footage and images (docs/benchmarks.md)")
     return arguments
 
 

@@ -41,3 +41,24 @@ def encode(path, pictures, *, codec="libx264", pix_fmt="yuv420p", rate=25, stamp
 def model(sea):
     """Trained on the first 180 frames, just long enough to beat simple forecasts."""
     return fm.SurfaceModel(steps=240).fit(sea.frames[:180], fps=sea.fps)
+
+
+def scene(height=64, width=80, channels=1, seed=0):
+    """Overlapping discs, each shaded and some striped: edges and texture, as in a photograph."""
+    generator = np.random.default_rng(seed)
+    picture, (down, across) = np.full((channels, height, width), 0.5), np.indices((height, width))
+    for _ in range(height * width // 200):
+        y, x, radius, turn = generator.uniform([0, 0, 5, 0], [height, width, 20, np.pi])
+        along = (down - y) * np.sin(turn) + (across - x) * np.cos(turn)
+        colour = generator.uniform(0.25, 0.75) + generator.uniform(-0.08, 0.08, (channels, 1, 1))
+        shade = colour + 0.003 * along + 0.08 * (radius > 16) * np.sin(along)
+        picture += (shade - picture) * np.clip(radius - np.hypot(down - y, across - x), 0, 1)
+    return torch.from_numpy(picture).float()
+
+
+def noisy(pictures, sigma, seed=0):
+    return pictures + sigma / 255 * torch.randn(pictures.shape, generator=torch.Generator().manual_seed(seed))
+
+
+def psnr(one, other):
+    return float(-10 * (one.cpu() - other).square().mean().log10())

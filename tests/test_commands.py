@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fluidmodel as fm
 from fluidmodel.commands.cli import COMMANDS, main
+from fluidmodel.commands.schemas import PRESETS
 
 ROOT = Path(__file__).parents[1]
 QUICK = ("surface.steps=0", "surface.detail=false", "simulation_seconds=1")
@@ -225,5 +226,8 @@ def test_each_script_composes_its_config(command):
 
 @pytest.mark.parametrize("preset", [path.stem for path in ROOT.glob("conf/experiment/*.yaml")])
 def test_each_preset_composes(preset, capsys):
-    run("train", f"experiment={preset}", "--cfg", "job")
-    assert yaml.safe_load(capsys.readouterr().out)["surface"]["steps"] < 3000
+    (command,) = (name for name, presets in PRESETS.items() if preset in presets)
+    run(command, "--cfg", "job")
+    default = capsys.readouterr().out
+    run(command, f"experiment={preset}", "--cfg", "job")
+    assert yaml.safe_load(capsys.readouterr().out) != yaml.safe_load(default)

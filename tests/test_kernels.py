@@ -50,7 +50,8 @@ def assert_matches(found, expected, tolerance=2e-5):
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_the_definition_and_the_fused_loop(case, device):
+def test_the_definition_and_the_fused_loop(case, device, monkeypatch):
+    monkeypatch.setattr("fluidmodel.kernels.experts._BAND_RESPONSES", 5000)
     experts, x = problem(*case)
     expected = patch_by_patch(experts, x)
     assert_matches(experts.to(device).energy_and_gradient(x.double().to(device)), expected, 1e-7)
@@ -89,6 +90,21 @@ run = lambda tensors, x: TritonKernel(*tensors)(x)
 """
     for found, case in zip(in_new_process(program, tmp_path, TRITON_INTERPRET="1"), CASES.values(), strict=True):
         assert_matches(found, patch_by_patch(*problem(*case)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")
+def test_triton_compiles_for_a_small_gpu():
+    """The interpreter accepts code that the compiler refuses."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from fluidmodel.kernels.experts_triton import OPTIONS, _run
+
+    fixed = {"TAPS": 81, "FILTERS": 128, "GROUPS": 32, "TERMS": 3, "PATCH_BLOCK": 64, "TAP_BLOCK": 32, "rows": 1}
+    kinds = ["*fp32"] * 3 + ["*i64"] + ["*fp32"] * 3 + ["i32"] * 13
+    signature = dict(zip(_run.arg_names, kinds, strict=True)) | dict.fromkeys(fixed, "constexpr")
+    source = triton.compiler.ASTSource(_run, signature, fixed)
+    assert 0 < triton.compile(source, GPUTarget("cuda", 86, 32), OPTIONS).metadata.shared <= 99 * 1024
 
 
 def test_threads_share_the_work_and_keep_torchs_setting(tmp_path):

@@ -1,4 +1,4 @@
-# Through the denoising solver, at every noise level. It gives an adaptive field, which restores best.
+# Through the denoising solver, at every noise level and for holes. It gives an adaptive field, which restores best.
 defaults:
   - /schema/solver_schema@_here_
 

@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from fluidmodel.commands.overrides import INPUT_KEYS, protect_paths
-from fluidmodel.commands.schemas import CHOICES, all_keys
+from fluidmodel.commands.schemas import CHOICES, PRESETS, all_keys
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.files import existing_path, full_path
 
@@ -28,6 +28,10 @@ CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.par
 
 def launch(command: str, arguments: list[str]) -> list[str]:
     """Run the command's jobs, and return why any were refused. One that is does not stop the rest of a sweep."""
+    for owner, presets in PRESETS.items():
+        for preset in presets:
+            if owner != command and f"experiment={preset}" in arguments:
+                return [f"experiment={preset} is a preset of {owner}, not of {command}."]
     refusals: list[str] = []
     sweep = "-m" in arguments or "--multirun" in arguments
     overrides = [protect_paths(argument, sweep=sweep) for argument in arguments]

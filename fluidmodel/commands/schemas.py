@@ -175,6 +175,7 @@ CHOICES: dict[str, dict[str, type]] = {  # the groups whose options have differe
     "reducer": {"pca": PCAConfig, "diffusion": DiffusionConfig},
     "method": {"cd": ContrastiveConfig, "solver": SolverConfig},
 }
+PRESETS = {"train": ("amorim", "demo"), "train_prior": ("natural", "water", "foe", "foe50", "poe")}  # conf/experiment
 
 for _name, _schema in SCHEMAS.items():
     ConfigStore.instance().store(f"{_name}_schema", _schema)

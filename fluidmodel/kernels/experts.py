@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, conv3d
 
-_MOST_IN_REGISTERS = 128  # filters, on a GPU
+Kernel = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+_TRITON_SHAPES = ((32, 128), (64, 64))  # the groups and filters that fit in any GPU's shared memory
+_BAND_RESPONSES = 2**26  # that autograd holds at once
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Experts:
     scales: Tensor  # s > 0, shaped as α
 
     def to(self, device: torch.device) -> "Experts":
-        return Experts(*(tensor.to(device) for tensor in self.tensors))
+        return type(self)(*(tensor.to(device) for tensor in self.tensors))
 
     def of_items(self, items: slice) -> "Experts":
         return self if len(self.alphas) == 1 else replace(self, alphas=self.alphas[items], scales=self.scales[items])
@@ -60,19 +64,30 @@ class Experts:
 
     def energy_and_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The energy as float64 and its gradient, from one fused loop that never stores the responses."""
-        if x.dtype == torch.float64 or (x.is_cuda and max(self.pooling.shape) > _MOST_IN_REGISTERS):
-            with torch.enable_grad():
-                energy = self.energy(x := x.detach().requires_grad_())
-                return energy.detach().double(), torch.autograd.grad(energy.sum(), x)[0]
-        return self._kernel(x.detach().float())
+        return self._by_autograd(x) if x.dtype == torch.float64 else self.kernel(x.detach().float())
 
     @cached_property
-    def _kernel(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-        tensors = (tensor.detach().float() for tensor in self.tensors)
-        if self.filters.is_cuda:  # each import takes a second, and Triton may be absent without a GPU
+    def kernel(self) -> Kernel:
+        """Each import takes a second, and Triton is for Linux only."""
+        tensors, (groups, count) = (tensor.detach().float() for tensor in self.tensors), self.pooling.shape
+        if self.filters.is_cpu:
+            from fluidmodel.kernels.experts_numba import NumbaKernel
+
+            return NumbaKernel(*tensors)
+        if find_spec("triton") and any(groups <= most and count <= widest for most, widest in _TRITON_SHAPES):
             from fluidmodel.kernels.experts_triton import TritonKernel
 
             return TritonKernel(*tensors)
-        from fluidmodel.kernels.experts_numba import NumbaKernel
+        return self._by_autograd
 
-        return NumbaKernel(*tensors)
+    def _by_autograd(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """In bands of rows. cuDNN's default, TF32, is too coarse for a Metropolis test."""
+        total, gradient = x.new_zeros(len(x), dtype=torch.float64), torch.zeros_like(x)
+        overlap, rows = self.filters.shape[3] - 1, max(1, _BAND_RESPONSES // len(self.filters) // x[:, 0, :, 0].numel())
+        with torch.enable_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            for first in range(0, x.shape[3] - overlap, rows):
+                band = x[..., first : first + rows + overlap, :].detach().requires_grad_()
+                energy = self.energy(band)
+                total += energy.detach()
+                gradient[..., first : first + rows + overlap, :] += torch.autograd.grad(energy.sum(), band)[0]
+        return total, gradient

@@ -4,8 +4,6 @@ A program takes a run of patches through the same four matrix products as the CP
 share of the gradient atomically, so the last bits can differ from call to call.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -13,24 +11,25 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 _PATCHES, _TAPS = 64, 32  # at a time
+OPTIONS = {"num_warps": 8, "num_stages": 1}  # more stages need more shared memory than small GPUs have
 
 
 @triton.jit
 def _run(
-    x: Any,
-    gradient: Any,
-    energies: Any,
-    offsets: Any,
-    filters: Any,
-    pooling: Any,
-    terms: Any,
-    terms_stride: Any,
-    values: Any,
-    height: Any,
-    width: Any,
-    rows: Any,
-    columns: Any,
-    patches: Any,
+    x: tl.tensor,
+    gradient: tl.tensor,
+    energies: tl.tensor,
+    offsets: tl.tensor,
+    filters: tl.tensor,
+    pooling: tl.tensor,
+    terms: tl.tensor,
+    terms_stride: tl.tensor,
+    values: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    patches: tl.tensor,
     TAPS: tl.constexpr,
     FILTERS: tl.constexpr,
     GROUPS: tl.constexpr,
@@ -100,6 +99,6 @@ class TritonKernel:
         sizes = stride, x.shape[1:].numel(), height, width, rows, columns, patches
         with torch.cuda.device_of(x):
             _run[(energies.numel(),)](
-                *arrays, *sizes, self.taps, *self.pooling.shape, self.terms.shape[2], _PATCHES, _TAPS, num_warps=8
+                *arrays, *sizes, self.taps, *self.pooling.shape, self.terms.shape[2], _PATCHES, _TAPS, **OPTIONS
             )
         return energies.sum(1, dtype=torch.float64), gradient

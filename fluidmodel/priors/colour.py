@@ -1,19 +1,38 @@
 """A colour prior from a grey one."""
 
+from functools import cached_property
+
 import torch
+from torch import Tensor
 from torch.nn.functional import normalize
 
-from fluidmodel.kernels.experts import Experts
+from fluidmodel.kernels.experts import Experts, Kernel
 
 # Brightness and two opponent colours. The rows are orthonormal, so white noise stays white.
-OPPONENTS = normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]))
+_OPPONENTS = normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]))
 # Colour varies less than brightness, so its squared responses count for more. Both were chosen on photographs at σ 25.
 _CHROMA, _WEIGHT = 5.5, 1.2
 
 
+class _ColourExperts(Experts):
+    @cached_property
+    def kernel(self) -> Kernel:
+        """On the opponent channels each filter sees only one, which saves two thirds of the work."""
+        axes = _OPPONENTS.to(self.filters.device)
+        grey = self.filters[: len(self.filters) // 3, :1] * 3**0.5
+        filters = (torch.eye(3).to(grey)[:, None, :, None, None, None] * grey).flatten(0, 1)
+        separate = Experts(filters, self.pooling, self.alphas, self.scales).kernel
+
+        def run(x: Tensor) -> tuple[Tensor, Tensor]:
+            energy, gradient = separate((axes @ x.flatten(2)).view(x.shape))
+            return energy, (axes.T @ gradient.flatten(2)).view(x.shape)
+
+        return run
+
+
 def in_colour(grey: Experts) -> Experts:
     """Every filter sees each opponent channel, and a group pools all three: an edge in one frees it in the others."""
-    axes = OPPONENTS.to(grey.filters) / 3**0.5  # the first is then the mean of red, green and blue
+    axes = _OPPONENTS.to(grey.filters) / 3**0.5  # the first is then the mean of red, green and blue
     filters = (axes[:, None, :, None, None, None] * grey.filters).flatten(0, 1)
     pooling = torch.cat([grey.pooling, _CHROMA * grey.pooling, _CHROMA * grey.pooling], 1)
-    return Experts(filters, pooling, _WEIGHT * grey.alphas, grey.scales)
+    return _ColourExperts(filters, pooling, _WEIGHT * grey.alphas, grey.scales)

@@ -51,7 +51,7 @@ class FieldOfExperts(nn.Module):
     size, frames, channels: the shape of a filter. Flow has 2 channels.
     group_size: each expert sees the sum of this many squared responses.
     adaptive: the form that is trained through the denoiser. Its groups overlap by learned weights, each has three
-        Student-t terms, and those depend on the noise level `sigma`.
+        Student-t terms, and those depend on the noise level `sigma`. A second such field in it fills holes.
 
     On a picture of a filter's size there is one patch, and the field is a product of experts.
     """
@@ -99,6 +99,9 @@ class FieldOfExperts(nn.Module):
         if adaptive:
             self.membership = nn.Parameter(members + 0.025)
             self.log_shapes = nn.Parameter(torch.zeros(groups, 3, 2, len(_TERM_ALPHAS)))  # power of log σ; α or s; term
+            # Noise hides the finest detail, so filters that denoise ignore it, and fill holes no better than a spline.
+            twins = self.weights, self.membership, self.log_shapes[:, :1]
+            self.for_holes = nn.ParameterList(twin.detach().clone() for twin in twins)
         else:
             self.register_buffer("membership", members, persistent=False)
             self.log_alphas = nn.Parameter(torch.full((groups,), math.log(1.5 * channels / groups)))
@@ -125,13 +128,14 @@ class FieldOfExperts(nn.Module):
         """One for each group, or (groups, 3) for an adaptive field."""
         return self.experts().alphas[0].squeeze(1)
 
-    def experts(self, sigma: Sigma = None, channels: int | None = None) -> Experts:
+    def experts(self, sigma: Sigma = None, channels: int | None = None, holes: bool = False) -> Experts:
         """The numbers of the energy, for one noise level or for one an item. A grey field extends to 3 channels."""
         if channels == 3 and self.channels == 1:
-            return in_colour(self.experts((_MIDDLE_SIGMA if sigma is None else sigma) / math.sqrt(3)))
+            return in_colour(self.experts((_MIDDLE_SIGMA if sigma is None else sigma) / math.sqrt(3), holes=holes))
         if channels not in (None, self.channels):
             raise FluidModelError(f"The prior has channels={self.channels}, but the input has {channels}.")
-        filters = self.weights - self.weights.mean((2, 3, 4), keepdim=True) + self.filter_means
+        weights = self.for_holes[0] if self.adaptive and holes else self.weights
+        filters = weights - weights.mean((2, 3, 4), keepdim=True) + self.filter_means
         if not self.adaptive:
             alphas = self.log_alphas.exp()[None, :, None]
             return Experts(filters, self.membership, alphas, torch.ones_like(alphas))
@@ -139,13 +143,18 @@ class FieldOfExperts(nn.Module):
         check_positive("sigma", float(levels.min()))
         octave = (levels.clamp(*SIGMA_RANGE) / _MIDDLE_SIGMA).log()
         powers = torch.stack([torch.ones_like(octave), octave, octave**2 / 2], 1)
-        alphas, scales = torch.einsum("bp,gpkm->kbgm", powers, self.log_shapes).exp()
+        _, membership, log_shapes = self.trained_parts(holes)
+        alphas, scales = torch.einsum("bp,gpkm->kbgm", powers[:, : log_shapes.shape[1]], log_shapes).exp()
         return Experts(
             normalize(filters.flatten(1)).view_as(filters),
-            normalize(self.membership).square(),
+            normalize(membership).square(),
             alphas * alphas.new_tensor(_TERM_ALPHAS) * (self.channels / len(self.membership)),
             scales * scales.new_tensor(_TERM_SCALES) * (255 / levels[:, None, None]) ** 2,
         )
+
+    def trained_parts(self, holes: bool) -> list[Tensor]:
+        """An adaptive field's filters, memberships and shapes, for one of its two tasks."""
+        return list(self.for_holes) if holes else [self.weights, self.membership, self.log_shapes]
 
     def check_fits(self, shape: tuple[int, ...]) -> None:
         """`shape` ends in (T, H, W)."""

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardshrink
 
 from fluidmodel.core.devices import Seed, cpu_generator
 from fluidmodel.core.errors import FluidModelError, check_positive
 from fluidmodel.core.frames import Array, Frames, to_float
 from fluidmodel.core.progress import progress
 from fluidmodel.priors.field import FieldOfExperts
-from fluidmodel.priors.loading import Prior
+from fluidmodel.priors.loading import Prior, load_prior
 from fluidmodel.restoration.inputs import (
     Posterior,
     as_pictures,
@@ -23,8 +24,8 @@ from fluidmodel.restoration.inputs import (
     picture_prior,
     video_windows,
 )
-from fluidmodel.restoration.moments import denoising_moments
-from fluidmodel.restoration.noise import LEAST_SIGMA, clipped_ends, estimate_sigma, unclipped
+from fluidmodel.restoration.moments import moments
+from fluidmodel.restoration.noise import LEAST_SIGMA, clipped_ends, estimate_sigma, exposures, unclipped
 from fluidmodel.restoration.posterior import default_iterations, most_probable, regulariser
 
 MAX_SIGMA = 255.0
@@ -51,26 +52,41 @@ class Denoiser:
                     f"sigma is in 8-bit grey levels even for 16-bit input, so at most 255, not {self.sigma:g}."
                 )
 
+    def _solve(self, prior: FieldOfExperts, frames: Tensor) -> Tensor:
+        layers = torch.empty(1 if self.samples is None else 2, *frames.shape, device=frames.device)
+        frames = frames[:, :1] if prior.channels == 1 and is_grey(frames) else frames
+        device = self.device or frames.device
+        sigma, ends = torch.tensor([self.used], device=device), clipped_ends(frames)
+        experts = regulariser(prior, sigma, frames.shape[1])
+        iterations = self.iterations or default_iterations(prior, self.used, frames.shape[1])
+        parts = clip_tiles(frames)
+        for tile in progress(parts, "Tiles") if len(parts) > 1 else parts:
+            noisy = to_float(frames[tile.outer].to(device)).transpose(0, 1)[None]
+            result = most_probable(experts, noisy, sigma, iterations)[0]
+            if self.samples is not None:
+                result = moments(experts, noisy, sigma, result, self.samples, self.generator)
+            result[0] = unclipped(result[0], self.used, ends).clamp_(0, 1)
+            layers[tile.inner] = result[tile.kept].transpose(1, 2).to(layers.device)
+        return layers
+
     @torch.no_grad()
     def clip(self, frames: Tensor) -> Tensor:
         frames = as_pictures(frames)
         check_scale(frames)
         self.prior.check_fits((self.prior.frames, *frames.shape[2:]))
         self.used = max(LEAST_SIGMA, estimate_sigma(frames) if self.sigma is None else float(self.sigma))
-        layers = torch.empty(1 if self.samples is None else 2, *frames.shape, device=frames.device)
-        frames = frames[:, :1] if self.prior.channels == 1 and is_grey(frames) else frames
-        device = self.device or frames.device
-        sigma, ends = torch.tensor([self.used], device=device), clipped_ends(frames)
-        experts = regulariser(self.prior, sigma, frames.shape[1])
-        iterations = self.iterations or default_iterations(self.prior, self.used, frames.shape[1])
-        parts = clip_tiles(frames)
-        for tile in progress(parts, "Tiles") if len(parts) > 1 else parts:
-            noisy = to_float(frames[tile.outer].to(device)).transpose(0, 1)[None]
-            result = most_probable(experts, noisy, sigma, iterations)[0]
-            if self.samples is not None:
-                result = denoising_moments(self.prior, noisy, sigma, result, self.samples, self.generator)
-            result[0] = unclipped(result[0], self.used, ends).clamp_(0, 1)
-            layers[tile.inner] = result[tile.kept].transpose(1, 2).to(layers.device)
+        if self.prior.frames == 1:
+            return self._solve(self.prior, frames)
+        # Filters in time take noise that repeats for still texture. So each exposure is denoised once.
+        sources = exposures(frames, self.used if self.sigma is None else min(self.used, estimate_sigma(frames)))
+        fresh = sorted(set(sources))
+        prior = self.prior if len(fresh) >= self.prior.frames else load_prior("natural")
+        if len(fresh) == len(frames):
+            return self._solve(prior, frames)
+        layers = self._solve(prior, torch.stack([frames[index] for index in fresh]))
+        layers = layers[:, [fresh.index(source) for source in sources]]
+        for picture, frame, source in zip(layers[0], frames, sources, strict=True):
+            picture.add_(hardshrink(to_float(frame) - to_float(frames[source]), 2 * self.used / 255)).clamp_(0, 1)
         return layers
 
     def video(self, frames: Frames) -> Iterator[Tensor]:

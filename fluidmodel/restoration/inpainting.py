@@ -1,20 +1,17 @@
 """Filling holes in images and video with the pixels of least energy."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice, repeat
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool3d, interpolate
 
 from fluidmodel.core.devices import Seed, cpu_generator
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import Array, Frames, as_tensor, to_float
 from fluidmodel.core.progress import progress
-from fluidmodel.core.solvers import Curvature, Objective, minimise
 from fluidmodel.core.tiles import Index
-from fluidmodel.kernels.experts import Experts
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.priors.loading import Prior
 from fluidmodel.restoration.inputs import (
@@ -28,38 +25,11 @@ from fluidmodel.restoration.inputs import (
     picture_prior,
     video_windows,
 )
-from fluidmodel.restoration.moments import ADAPTIVE_TEMPERATURE, moments
-from fluidmodel.restoration.posterior import prior_term, regulariser
+from fluidmodel.restoration.membrane import HOLE_SIGMA, membrane
+from fluidmodel.restoration.moments import moments
+from fluidmodel.restoration.posterior import most_probable, regulariser
 
-# The energy for strong noise is nearly quadratic, and that for weak noise has many minima. Each starts from the last's.
-_SIGMAS = (50.0, 25.0, 12.0)
-_ITERATIONS = 12  # for each
-
-
-def _smooth_fill(x: Tensor, known: Tensor) -> Tensor:
-    """Holes take their values from a copy of half the size, which is filled likewise. x is (1, C, T, H, W)."""
-    if known.all():
-        return x
-    window = [min(2, side) for side in x.shape[2:]]
-    sums, weights = (avg_pool3d(values, window, ceil_mode=True) for values in (x * known, known))
-    coarse = _smooth_fill(sums / weights.clamp_min(1e-30), weights)
-    return x.where(known > 0, interpolate(coarse, x.shape[2:], mode="trilinear"))
-
-
-def _bounded(experts: Experts) -> Experts:
-    """With no data term to hold a pixel, a group's negative terms must weigh less than its positive ones."""
-    most = 0.9 * experts.alphas.clamp_min(0).sum(2, keepdim=True)
-    return replace(experts, alphas=experts.alphas.maximum(-most))
-
-
-def _within(experts: Experts, holes: Tensor) -> Objective:
-    term = prior_term(experts)
-
-    def objective(x: Tensor) -> tuple[Tensor, Tensor]:
-        energy, gradient = term(x)
-        return energy, gradient.mul_(holes)
-
-    return objective
+_ITERATIONS = 34
 
 
 def _around(holes: Tensor, margin: int) -> Index:
@@ -97,22 +67,11 @@ class Inpainter:
         check_effort(self.iterations, self.samples)
 
     def _solve(self, x: Tensor, holes: Tensor) -> Tensor:
-        for sigma in x.new_tensor(_SIGMAS).split(1):
-            experts = _bounded(regulariser(self.prior, sigma, x.shape[1]))
-            curvature = Curvature(1 / experts.stiffness().max())
-            x = minimise(_within(experts, holes), x, self.iterations or _ITERATIONS, curvature)[0]
-        if self.samples is None:
-            return x
-        experts = experts if self.prior.adaptive else self.prior.experts(None, x.shape[1]).to(x.device)
-        return moments(
-            _within(experts, holes),
-            x,
-            stiffness=float(experts.stiffness().max()),
-            reach=0.1,
-            temperature=ADAPTIVE_TEMPERATURE if self.prior.adaptive else 1.0,
-            samples=self.samples,
-            generator=self.generator,
-            free=holes,
+        sigma = x.new_tensor([HOLE_SIGMA])
+        experts = regulariser(self.prior, sigma, x.shape[1], holes=True)
+        result = most_probable(experts, x, sigma, self.iterations or _ITERATIONS, holes)[0]
+        return (
+            result if self.samples is None else moments(experts, x, sigma, result, self.samples, self.generator, holes)
         )
 
     @torch.no_grad()
@@ -126,7 +85,7 @@ class Inpainter:
         layers = known.new_zeros(1 if self.samples is None else 2, *known.shape)
         known = known[:, :1] if self.prior.channels == 1 and is_grey(known) else known
         holes, device = holes.transpose(0, 1)[None], self.device or frames.device
-        x = torch.cat([_smooth_fill(plane[None, None], (~holes).float()) for plane in known.unbind(1)], 1)
+        x = torch.cat([membrane(plane[None, None], (~holes).float()) for plane in known.unbind(1)], 1)
         parts = clip_tiles(known, 512**2)
         for tile in progress([tile for tile in parts if holes[tile.inner].any()], "Tiles"):
             box = _around(holes[tile.outer], self.prior.size - 1)
@@ -162,7 +121,7 @@ def inpaint(
     """An image (C, H, W), or a batch of unrelated ones, as floats in 0..1 with its holes filled. The rest is unchanged.
 
     mask: (H, W) or (B, H, W), True where a pixel is missing.
-    iterations: of each of the solver's stages.
+    iterations: of the solver.
     samples: return the posterior's `.mean` and `.std`, from this many samples.
     """
     inpainter = Inpainter(picture_prior(prior, video=False), iterations, samples, cpu_generator(seed))

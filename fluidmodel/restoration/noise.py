@@ -1,4 +1,4 @@
-"""The strength of white noise, and the bias that clipping it leaves."""
+"""The strength of white noise, the frames that share it, and the bias that clipping it leaves."""
 
 import math
 
@@ -63,9 +63,18 @@ def estimate_sigma(pictures: Array) -> float:
     return max(LEAST_SIGMA, 255 * gain * math.sqrt(max(0, _noise_floor(variances))))
 
 
+def exposures(frames: Tensor, sigma: float) -> list[int]:
+    """For each frame, the first one that has its noise. Fresh noise would make two frames differ by 1.4σ."""
+    sample, sources = to_float(frames[..., :: 1 + frames.shape[2] // 128, :: 1 + frames.shape[3] // 128]), [0]
+    for index in range(1, len(frames)):
+        repeats = (sample[index] - sample[sources[-1]]).square().mean().sqrt() < 0.4 * sigma / 255
+        sources.append(sources[-1] if repeats else index)
+    return sources
+
+
 def clipped_ends(pictures: Tensor) -> tuple[bool, bool]:
     """Whether noise was cut off at black and at white, as saving a picture does."""
-    least, most = to_float(pictures).aminmax()
+    least, most = torch.cat([torch.stack(to_float(picture).aminmax()) for picture in pictures]).aminmax()
     return bool(least == 0 and most <= 1), bool(most == 1 and least >= 0)
 
 

@@ -10,8 +10,8 @@ from fluidmodel.core.solvers import Curvature, Objective, dot, minimise
 from fluidmodel.kernels.experts import Experts
 from fluidmodel.priors.field import FieldOfExperts
 
-# For a prior that was not trained through the solver (see `regulariser`). Chosen on validation images.
-_WIDENING, _WEIGHT = 0.002, 0.233
+# The widening and the sum of the αs in `regulariser`. Chosen on validation images.
+_FOR_NOISE, _FOR_HOLES = (0.002, 0.233), (0.01, 5.0)
 
 
 def _margins(experts: Experts) -> list[int]:
@@ -31,32 +31,34 @@ def prior_term(experts: Experts) -> Objective:
     return term
 
 
-def denoising_objective(experts: Experts, noisy: Tensor, variance: Tensor) -> Objective:
-    """E(x) + |x − noisy|² / (2σ²)."""
+def denoising_objective(experts: Experts, noisy: Tensor, variance: Tensor, free: Tensor | None = None) -> Objective:
+    """E(x) + |x − noisy|² / (2σ²), as a function of the `free` pixels."""
     prior = prior_term(experts)
 
     def objective(x: Tensor) -> tuple[Tensor, Tensor]:
         energy, gradient = prior(x)
         residual = x - noisy
         pull = residual / variance
-        return energy + dot(residual, pull).flatten() / 2, gradient.add_(pull)
+        gradient += pull
+        return energy + dot(residual, pull).flatten() / 2, gradient if free is None else gradient.mul_(free)
 
     return objective
 
 
-def regulariser(prior: FieldOfExperts, sigma: Tensor, channels: int) -> Experts:
+def regulariser(prior: FieldOfExperts, sigma: Tensor, channels: int, holes: bool = False) -> Experts:
     """The energy whose minimum stands in for the posterior mean, for noise of `sigma` grey levels, (B,).
 
     An adaptive field was trained to be that. The mode of any other is far smoother than its mean, because of the sharp
     peak of each expert. Averaged over what the noise leaves uncertain, log(1 + q/2) is nearer log(1 + (q + v)/2),
     with v proportional to σ²|J|². So each peak is widened by that much, and the weights α are scaled to a fixed sum.
     """
-    experts = prior.experts(sigma, channels).to(sigma.device)
+    experts = prior.experts(sigma, channels, holes).to(sigma.device)
     if prior.adaptive:
         return experts
+    widening, total = _FOR_HOLES if holes else _FOR_NOISE
     gains = experts.pooling @ experts.filters.flatten(1).square().sum(1)
-    scales = 1 / (1 + _WIDENING * (sigma[:, None] / 255) ** 2 * gains)[..., None]
-    weight = _WEIGHT * prior.channels / prior.alphas.sum().to(sigma.device)
+    scales = 1 / (1 + widening * (sigma[:, None] / 255) ** 2 * gains)[..., None]
+    weight = total * prior.channels / prior.alphas.sum().to(sigma.device)
     return replace(experts, alphas=(weight * experts.alphas).expand_as(scales), scales=scales)
 
 
@@ -78,13 +80,17 @@ def blurred(x: Tensor, widths: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 
 def default_iterations(prior: FieldOfExperts, sigma: float, channels: int) -> int:
-    """Enough to converge. Only what was trained through the solver was kept from growing stiff."""
+    """Enough to converge. The start suits middling noise best. Only an adaptive field was kept from growing stiff."""
     return round(
-        (10 + min(sigma, 60) / 2) * (1 if prior.adaptive else 2.5) * (1 if channels == prior.channels else 1.5)
+        (22 + abs(min(sigma, 60) - 20) / 2)
+        * (1 if prior.adaptive else 2.3)
+        * (1 if channels == prior.channels else 1.5)
     )
 
 
-def most_probable(experts: Experts, noisy: Tensor, sigma: Tensor, iterations: int) -> tuple[Tensor, Tensor, Curvature]:
+def most_probable(
+    experts: Experts, noisy: Tensor, sigma: Tensor, iterations: int, free: Tensor | None = None
+) -> tuple[Tensor, Tensor, Curvature]:
     """The minimum of the denoising objective, as `minimise` returns it.
 
     The start is a blur. From the noisy picture the solver reaches the same point in three times the iterations, since
@@ -92,5 +98,5 @@ def most_probable(experts: Experts, noisy: Tensor, sigma: Tensor, iterations: in
     """
     axes = (2, 3, 4) if experts.filters.shape[2] > 1 else (3, 4)
     start = blurred(noisy, 2.8 / len(axes) * (sigma.clamp_max(60) / 25) ** 0.6, axes)
-    variance = variance_of(sigma)
-    return minimise(denoising_objective(experts, noisy, variance), start, iterations, Curvature(0.03 * variance))
+    start, variance = start if free is None else start.where(free, noisy), variance_of(sigma)
+    return minimise(denoising_objective(experts, noisy, variance, free), start, iterations, Curvature(0.03 * variance))

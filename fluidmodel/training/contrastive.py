@@ -121,7 +121,7 @@ class _ContrastiveLearner(Learner):
         self.memory["step_size"] = sampler.step_size
         return state.position, total
 
-    def learn(self, rate: float, generator: torch.Generator) -> dict[str, float]:
+    def learn(self, step: int, rate: float, generator: torch.Generator) -> dict[str, float]:
         data, experts = self._batch(generator), self.prior.experts()
         start = data
         if self.method.persistent and "chains" in self.memory:

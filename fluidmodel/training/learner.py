@@ -24,7 +24,7 @@ class Learner(ABC):
         self.memory: dict[str, Any] = {}
 
     @abstractmethod
-    def learn(self, rate: float, generator: torch.Generator) -> dict[str, float]:
+    def learn(self, step: int, rate: float, generator: torch.Generator) -> dict[str, float]:
         """One step at this share of the method's rate. Returns figures to log."""
 
     @abstractmethod
@@ -33,7 +33,7 @@ class Learner(ABC):
 
     def descend(self, rate: float) -> None:
         gradients = [value.grad for group in self.optimiser.param_groups for value in group["params"]]
-        if not all(gradient.isfinite().all() for gradient in gradients):
+        if not all(gradient.isfinite().all() for gradient in gradients if gradient is not None):
             raise Diverged("the gradient is not finite")
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["share"]

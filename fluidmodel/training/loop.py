@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -104,7 +105,7 @@ def train_prior(
     def check(step: int, logs: list[dict[str, float]]) -> None:
         nonlocal state, good
         score = _validate(prior, validation, base_seed)
-        if not all(value.isfinite().all() for value in prior.experts().tensors):
+        if not all(value.isfinite().all() for holes in (False, True) for value in prior.experts(holes=holes).tensors):
             raise Diverged("the weights are not finite")
         if score is not None and prior.adaptive and not score > state["best"] - _COLLAPSE_DB:
             raise Diverged(f"the validation PSNR fell from {state['best']:.2f} to {score:.2f} dB")
@@ -112,7 +113,7 @@ def train_prior(
         state = {"step": step, "best": max(state["best"], score or -math.inf), "identity": identity, **kept}
         prior.training_state, good = state, copy.deepcopy(prior.state_dict())
         if on_check:
-            figures = {name: sum(log[name] for log in logs) / len(logs) for name in (logs[0] if logs else ())}
+            figures = {name: fmean(log[name] for log in logs if name in log) for name in sorted(set().union(*logs))}
             on_check(Check(step, figures, score, lambda: learner.examples(cpu_generator(base_seed))))
 
     step, logs = state["step"], []
@@ -121,7 +122,7 @@ def train_prior(
         for step in progress(range(state["step"] + 1, method.steps + 1), "Training"):
             rate = min(1, step / 10, 1.3 * (1 - (step - 1) / method.steps))
             with torch.enable_grad():
-                logs.append(learner.learn(rate, cpu_generator(base_seed + step)))
+                logs.append(learner.learn(step, rate, cpu_generator(base_seed + step)))
             if step % _CHECK_EVERY == 0 or step == method.steps:
                 check(step, logs)
                 logs = []

@@ -21,7 +21,7 @@ class Soap(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for parameter in group["params"]:
+            for parameter in (parameter for parameter in group["params"] if parameter.grad is not None):
                 state, gradient = self.state[parameter], parameter.grad.reshape(len(parameter), -1)
                 if not state:
                     state |= {"count": 0, "mean": torch.zeros_like(gradient), "square": torch.zeros_like(gradient)}

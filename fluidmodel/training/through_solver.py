@@ -15,7 +15,9 @@ from torch import Tensor
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
 from fluidmodel.core.solvers import dot, minimise
 from fluidmodel.priors.field import SIGMA_RANGE, FieldOfExperts
+from fluidmodel.restoration.membrane import HOLE_SIGMA, membrane
 from fluidmodel.restoration.posterior import (
+    blurred,
     denoising_objective,
     extended,
     most_probable,
@@ -28,12 +30,13 @@ from fluidmodel.training.soap import Soap
 _ITERATIONS, _NUDGED_ITERATIONS = 34, 12  # with 18 and 7, training runs away to energies that never converge
 _NUDGE = 0.075  # RMS, as a share of σ
 _STIFFEST = 200.0  # the curvature on a flat picture, times σ², above which the solver would slow down
+_HOLES_EVERY = 8  # steps, the field for holes takes one as well
 _CHUNK_PATCHES = 2**13  # whose responses autograd keeps in the CPU's cache
 
 
 @dataclass(frozen=True)
 class ThroughSolver:
-    """For an adaptive field, at every noise level. conf/method/solver.yaml explains the keys."""
+    """For an adaptive field, at every noise level and for holes. conf/method/solver.yaml explains the keys."""
 
     steps: int = 2000
     batch: int = 8
@@ -65,16 +68,27 @@ def _turned(crops: Tensor, generator: torch.Generator) -> Tensor:
     )
 
 
+def _random_holes(shape: torch.Size, generator: torch.Generator) -> Tensor:
+    """(1, 1, T, H, W): scattered pixels, strokes or blots. In video they stay in place, or change with each frame."""
+    kind, amount, size, still = torch.rand(4, generator=generator).tolist()
+    field = torch.randn(1, 1, 1 if still < 0.5 else shape[0], *shape[1:], generator=generator)
+    if kind < 0.35:
+        share = 0.4 + 0.5 * amount
+    else:
+        field, share = blurred(field, torch.tensor([1.5 + 3 * size]), (3, 4)), 0.15 + 0.25 * amount
+        field = (field - field.median()).abs() if kind < 0.8 else field
+    return (field <= field.quantile(share, interpolation="lower")).expand(1, 1, *shape)
+
+
 class _SolverLearner(Learner):
     def __init__(self, method: ThroughSolver, prior: FieldOfExperts, crops: Crops) -> None:
         super().__init__(prior, crops)
         self.method = method
+        options = {"share": method.rate}, {"share": 2 * method.rate}, {"share": method.rate / 4, "rotate": False}
         self.optimiser = Soap(
-            [
-                {"params": [prior.weights], "share": method.rate},
-                {"params": [prior.log_shapes], "share": 2 * method.rate},
-                {"params": [prior.membership], "share": method.rate / 4, "rotate": False},
-            ]
+            {"params": [part], **option}
+            for weights, membership, shapes in map(prior.trained_parts, (False, True))
+            for part, option in zip((weights, shapes, membership), options, strict=True)
         )
 
     def _draw(self, generator: torch.Generator) -> Tensor:
@@ -85,20 +99,26 @@ class _SolverLearner(Learner):
         pairs = self.crops.draw(2 * method.batch, shape, generator, shrink=method.shrink).unflatten(0, (-1, 2))
         return pairs[torch.arange(method.batch), pairs.var(3).mean((2, 3, 4)).argmax(1)]
 
-    def _problem(self, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
-        """Clean and noisy crops, and noise levels that are spread over the whole range, more densely at its top."""
-        method, (least, most) = self.method, SIGMA_RANGE
-        clean = _turned(self._draw(generator), generator)
-        quantiles = (torch.arange(method.batch) + torch.rand(method.batch, generator=generator)) / method.batch
+    def _problem(self, generator: torch.Generator, holes: bool) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        """Clean crops, spoilt ones, their noise levels and their holes. The levels are denser at the range's top."""
+        batch, device, (least, most) = self.method.batch, self.prior.device, SIGMA_RANGE
+        clean = _turned(self._draw(generator), generator).to(device)
+        if holes:
+            free = torch.cat([_random_holes(clean.shape[2:], generator) for _ in clean]).to(device)
+            return clean, membrane(clean, (~free).float()), clean.new_full((batch,), HOLE_SIGMA), free
+        quantiles = (torch.arange(batch) + torch.rand(batch, generator=generator)) / batch
         sigma = least * (most / least) ** quantiles**0.6
         noise = torch.randn(clean.shape, generator=generator) * variance_of(sigma).sqrt()
-        clean, device = clean.to(self.prior.device), self.prior.device
-        return clean, clean + noise.to(device), sigma.to(device)
+        return clean, clean + noise.to(device), sigma.to(device), None
 
-    def learn(self, rate: float, generator: torch.Generator) -> dict[str, float]:
-        clean, noisy, sigma = self._problem(generator)
-        variance, experts = variance_of(sigma), self.prior.experts(sigma)
-        x, gradient, curvature = most_probable(experts, noisy, sigma, _ITERATIONS)
+    def learn(self, step: int, rate: float, generator: torch.Generator) -> dict[str, float]:
+        figures = self._update(rate, generator, holes=False)
+        return figures | (self._update(rate, generator, holes=True) if step % _HOLES_EVERY == 1 else {})
+
+    def _update(self, rate: float, generator: torch.Generator, *, holes: bool) -> dict[str, float]:
+        clean, noisy, sigma, free = self._problem(generator, holes)
+        variance, experts = variance_of(sigma), self.prior.experts(sigma, holes=holes)
+        x, gradient, curvature = most_probable(experts, noisy, sigma, _ITERATIONS, free)
         error = x - clean
         # A crop's border is a far larger share of it than a picture's is.
         inner, margin = torch.zeros_like(error), min(2, self.method.crop // 4)
@@ -111,7 +131,7 @@ class _SolverLearner(Learner):
         relative = (dot(inner, inner) / variance / inner[0].numel()).sqrt().clamp_min(1e-3)
         # Moving the data by the remaining gradient makes x an exact minimum, so that only the nudge moves it.
         moved = noisy + variance * gradient + _NUDGE * inner / relative
-        nudged = minimise(denoising_objective(experts, moved, variance), x, _NUDGED_ITERATIONS, curvature)[0]
+        nudged = minimise(denoising_objective(experts, moved, variance, free), x, _NUDGED_ITERATIONS, curvature)[0]
 
         # The loss is each crop's RMS error to the power 1.3: between MSE and PSNR, and alike at each σ.
         weights = relative.flatten() ** 0.3 * (sigma / 25) ** 0.5 / (_NUDGE * clean.numel())
@@ -122,16 +142,17 @@ class _SolverLearner(Learner):
         stiffness = experts.stiffness() * variance.view(-1, 1)
         (0.05 * (stiffness / _STIFFEST).clamp_min(1).log().square().mean()).backward()
 
-        typical = self.memory.get("gradient_norm", math.inf)  # a crop near a bifurcation can give a huge gradient
-        norm = min(float(torch.nn.utils.clip_grad_norm_(self.prior.parameters(), 2 * typical)), 2 * typical)
-        self.memory["gradient_norm"] = norm if typical == math.inf else 0.9 * typical + 0.1 * norm
+        task, parts = "holes" if holes else "noise", self.prior.trained_parts(holes)
+        typical = self.memory.get(task, math.inf)  # a crop near a bifurcation can give a huge gradient
+        norm = min(float(torch.nn.utils.clip_grad_norm_(parts, 2 * typical)), 2 * typical)
+        self.memory[task] = norm if typical == math.inf else 0.9 * typical + 0.1 * norm
         self.descend(rate)
         with torch.no_grad():  # only their direction counts, and a step's size is relative to their length
-            self.prior.weights.copy_(self.prior.experts().filters)
-        gain = -10 * (error.square().mean((1, 2, 3, 4)) / variance.flatten()).log10()
-        return {"gain_db": float(gain.mean()), "stiffness": float(stiffness.detach().max())}
+            parts[0].copy_(self.prior.experts(holes=holes).filters)
+        gain = 10 * ((dot(noisy - clean, noisy - clean) + 1e-6) / (dot(error, error) + 1e-6)).log10()
+        return {f"{task}/gain_db": float(gain.mean()), f"{task}/stiffness": float(stiffness.detach().max())}
 
     @torch.no_grad()
     def examples(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        clean, noisy, sigma = self._problem(generator)
+        clean, noisy, sigma, _ = self._problem(generator, holes=False)
         return clean, most_probable(self.prior.experts(sigma), noisy, sigma, _ITERATIONS)[0]
