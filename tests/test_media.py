@@ -178,3 +178,11 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fm.write_video(tmp_path / "a.mp4", blocks(), 5)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("pix_fmt", ["yuv420p10le", "yuv422p10le", "yuv420p12le"])
+def test_deep_colour_video_with_texture(pix_fmt, sea, tmp_path):
+    pictures = sea.frames[:2].permute(0, 2, 3, 1).numpy() + np.random.default_rng(0).normal(0, 6, (2, 48, 64, 3))
+    pictures = (pictures * [0.5, 0.8, 1]).clip(0, 255).astype(np.uint8)
+    frames = fm.read_video(encode(tmp_path / "deep.mkv", pictures, codec="ffv1", pix_fmt=pix_fmt)).frames
+    assert np.abs(frames.permute(0, 2, 3, 1).numpy() - pictures.astype(int)).max() < 40

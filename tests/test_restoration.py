@@ -134,6 +134,20 @@ def test_inpainting_beats_cubic_interpolation_and_keeps_known_pixels(channels, d
     assert psnr(result[:, mask][inside], clean[:, mask][inside]) > psnr(clean[:, mask][inside], cubic[inside]) + 1
 
 
+def test_twelve_bits_in_sixteen_are_filled_as_well():
+    clean, mask = scene() / scene().max() * 0.9, holes((64, 80), 0.6)
+    assert psnr(16 * fm.inpaint(clean / 16, mask), clean) == pytest.approx(
+        psnr(fm.inpaint(clean, mask), clean), abs=0.1
+    )
+
+
+def test_the_callers_modes_change_nothing(device):
+    image = noisy(scene(20, 24, 3), 25).to(device)
+    expected = fm.denoise(image, 25)
+    with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16):
+        torch.testing.assert_close(fm.denoise(image, 25), expected, atol=1e-3, rtol=0)
+
+
 def test_a_large_hole_in_a_ramp_and_an_empty_mask():
     ramp, mask = torch.linspace(0.2, 0.8, 200).expand(1, 160, -1), torch.zeros(160, 200, dtype=torch.bool)
     assert torch.equal(fm.inpaint(ramp, mask), ramp)

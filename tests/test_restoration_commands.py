@@ -143,3 +143,38 @@ def test_bad_input_gets_one_message_and_leaves_nothing(arguments, message):
     assert message in stop.value.code
     assert "\n" not in stop.value.code
     assert list(Path().glob("outputs/*")) == []
+
+
+@pytest.mark.parametrize("form", ["jpeg", "gif", "paint"])
+def test_masks_as_people_save_them(form):
+    holes = np.zeros((64, 80), np.uint8)
+    holes[21:26, 10:43] = 255
+    paint = np.dstack([np.tile(np.arange(80, dtype=np.uint8), (64, 1))] * 3 + [holes])
+    name = {"jpeg": "mask.jpg", "gif": "mask.gif", "paint": "mask.png"}[form]
+    save(name, paint if form == "paint" else holes)
+    save("erased.png", np.dstack([stored(scene(channels=3)), 255 - holes]))
+    run("inpaint", "input=erased.png", f"mask={name}", "iterations=2", "output_dir=out")
+    assert metrics("out")["filled_share"] == pytest.approx(holes.mean() / 255)
+    assert (np.array(Image.open("out/inpainted.png"))[..., 3] == 255).all()
+    with pytest.raises(SystemExit, match="could be the holes"):
+        run("inpaint", "input=erased.png", "mask=erased.png")
+
+
+def test_a_folder_of_painted_masks_for_a_part_of_a_video():
+    for index in range(6):
+        layer = np.zeros((20, 24, 4), np.uint8)
+        layer[:index, :, 3] = 255
+        save(f"masks/{index}.png", layer)
+        save(f"frames/{index}.png", stored(scene(20, 24)))
+    run("inpaint", "input=frames", "mask=masks", "fps=2", "start=1", "iterations=2", "output_dir=out")
+    assert metrics("out")["filled_share"] == pytest.approx(3.5 / 20)
+
+
+def test_tiffs_that_ffmpeg_would_misread():
+    image = Image.fromarray(stored(scene(channels=3)))
+    image.save("a.tif", compression="jpeg", quality=95)
+    run("denoise", "input=a.tif", "sigma=1", "output_dir=out")
+    assert np.abs(np.array(Image.open("out/denoised.png"), int) - image).mean() < 2
+    image.save("stack.tif", save_all=True, append_images=[image])
+    with pytest.raises(SystemExit, match="several pictures"):
+        run("denoise", "input=stack.tif")

@@ -22,7 +22,7 @@ def run(config: DenoiseConfig, report: Run, device: torch.device) -> list[str]:
     denoiser = Denoiser(prior, config.sigma, config.iterations, config.samples, cpu_generator(config.seed), device)
     sigmas: dict[str, float] = {}
 
-    def image(file: Path, picture: Tensor) -> Tensor:
+    def image(file: Path, picture: Tensor, opacity: Tensor | None) -> Tensor:
         layers = denoiser.clip(picture)
         sigmas[file.name] = denoiser.used
         return layers

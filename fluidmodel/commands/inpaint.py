@@ -31,8 +31,13 @@ def _mask_file(mask: Path, image: Path) -> Path:
     return found[0]
 
 
+def _moves(mask: Path) -> bool:
+    """A GIF of one frame is an image."""
+    return is_video(mask, None) and (reader := VideoReader(mask)).seconds * reader.fps > 1.5
+
+
 def _video_masks(mask: Path, video: VideoReader, config: InpaintConfig) -> Iterator[Tensor]:
-    if not mask.is_dir() and not is_video(mask, None):
+    if not mask.is_dir() and not _moves(mask):
         return repeat(read_mask(mask))
     reader = VideoReader(mask, start=config.start, seconds=config.seconds, fps=video.fps, keep_depth=True)
     if abs(reader.seconds - video.seconds) * video.fps > 0.9:
@@ -52,14 +57,18 @@ def run(config: InpaintConfig, report: Run, device: torch.device) -> list[str]:
         counts.add_(torch.tensor([int(holes.sum()), holes.numel()]))
         return holes
 
-    def image(file: Path, picture: Tensor) -> Tensor:
-        return inpainter.clip(picture, counted(read_mask(_mask_file(mask, file))))
+    def image(file: Path, picture: Tensor, opacity: Tensor | None) -> Tensor:
+        holes = counted(read_mask(_mask_file(mask, file)))
+        layers = inpainter.clip(picture, holes)
+        if opacity is not None:  # or a hole that was erased would still look empty
+            opacity.numpy()[:, holes] = torch.iinfo(opacity.dtype).max
+        return layers
 
     if is_video(source, config.fps):
         reader = open_input(config.input, config)
         masks = map(counted, _video_masks(mask, reader, config))
         lines = restore_video(reader, "inpainted", report, inpainter.video(reader, masks))
-    elif is_video(mask, None):
+    elif _moves(mask):
         raise FluidModelError(f"{mask} is not an image, but {source.name} is not a video. Give an image as the mask.")
     else:
         lines = restore_images(source, "inpainted", report, image)

@@ -22,6 +22,9 @@ from fluidmodel.report.figures import side_by_side
 from fluidmodel.report.run import Run
 from fluidmodel.restoration.inputs import picture_prior
 
+# From a file's name, picture and opacity, which it may change, to layers (1 or 2, 1, C, H, W).
+Restore = Callable[[Path, Tensor, Tensor | None], Tensor]
+
 _SHOWN_SIDE = 512  # of the middle of a picture, in TensorBoard
 _SHOWN_IMAGES = 8
 
@@ -40,7 +43,7 @@ def choose_prior(config: RestoreConfig, device: torch.device) -> FieldOfExperts:
         raise FluidModelError(
             "start= and seconds= apply to a video. For a folder of its frames, state the rate with fps=."
         )
-    return picture_prior(config.prior or ("water" if video else "natural"), video=video).to(device)
+    return picture_prior(config.prior, video=video).to(device)
 
 
 def open_input(path: str, config: RestoreConfig) -> VideoReader:
@@ -52,14 +55,14 @@ def _show(report: Run, before: Tensor, after: Tensor, step: int) -> None:
     report.picture("before_and_after", side_by_side(to_float(before[:, down, across]), after[:, down, across]), step)
 
 
-def restore_images(source: Path, name: str, report: Run, restore: Callable[[Path, Tensor], Tensor]) -> list[str]:
-    """`restore` gives an image's layers (1 or 2, 1, C, H, W). A bad image does not stop the rest of a folder."""
+def restore_images(source: Path, name: str, report: Run, restore: Restore) -> list[str]:
+    """A bad image does not stop the rest of a folder."""
     files, refusals = image_files(source) if source.is_dir() else [source], []
     stems = Counter(file.stem.casefold() for file in files)
     for index, file in enumerate(progress(files, "Images")):
         try:
             picture, opacity = read_picture(file)
-            layers = restore(file, picture[None])[:, 0]
+            layers = restore(file, picture[None], opacity)[:, 0]
         except FluidModelError as error:
             refusals.append(str(error) if str(file) in str(error) else f"{file}: {error}")
             continue

@@ -1,10 +1,14 @@
 """Where work runs, and where its random numbers come from."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import torch
 
 from fluidmodel.core.errors import FluidModelError, check_count
 
 Seed = int | torch.Generator
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -37,6 +41,13 @@ def device_generator(seed: Seed, device: torch.device) -> torch.Generator:
 
 def draw_seed(generator: torch.Generator) -> int:
     return int(torch.randint(2**62, (), generator=generator, device=generator.device))
+
+
+def full_precision(function: Function) -> Function:
+    """A decorator that turns off autograd, and any autocast of the caller's."""
+    for context in (torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False)):
+        function = context(function)
+    return function
 
 
 def cpu_has(feature: str) -> bool:

@@ -47,6 +47,12 @@ def to_bytes(frames: Tensor) -> Tensor:
     return quantised(frames, torch.uint8)
 
 
+def as_mask(mask: Any, name: str = "mask") -> Tensor:
+    """True above half of the largest value, which may be 1 or 255. Compression leaves specks below that."""
+    mask = as_tensor(mask, name)
+    return mask if mask.dtype == torch.bool or mask.numel() == 0 else mask.float() > mask.float().max() / 2
+
+
 def luma(pictures: Tensor) -> Tensor:
     """The brightness of (..., C, H, W) float pictures, as one channel."""
     if pictures.shape[-3] == 1:

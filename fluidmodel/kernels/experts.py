@@ -7,12 +7,19 @@ from importlib.util import find_spec
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, conv3d
+from torch.nn.functional import conv2d, conv3d, conv_transpose2d, conv_transpose3d
 
 Kernel = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 _TRITON_SHAPES = ((32, 128), (64, 64))  # the groups and filters that fit in any GPU's shared memory
-_BAND_RESPONSES = 2**26  # that autograd holds at once
+_BAND_RESPONSES = 2**26  # held at once where no fused loop applies
+
+
+def spread(values: Tensor, filters: Tensor) -> Tensor:
+    """Jᵀ·values."""
+    if values.shape[2] == filters.shape[2] == 1:
+        return conv_transpose2d(values[:, :, 0], filters[:, :, 0])[:, :, None]
+    return conv_transpose3d(values, filters)
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,10 @@ class Experts:
         pooled = self.pooling.to(responses.dtype).expand(len(responses), -1, -1).bmm(responses.square().flatten(2))
         return torch.addcmul(pooled.new_ones(()), self.scales[..., None] / 2, pooled[:, :, None])
 
+    def precisions(self, gammas: Tensor, rates: Tensor) -> Tensor:
+        """Each filter's Σⱼ Wⱼᵢ Σₘ γⱼₘ sⱼₘ / rateⱼₘ, (B, K, patches). With γ = α, times its response, that is ∂E."""
+        return self.pooling.T.to(rates.dtype) @ (gammas / rates * self.scales[..., None]).sum(2)
+
     def energy(self, x: Tensor) -> Tensor:
         """The definition, which autograd can differentiate with respect to x and the experts. (B,)."""
         return (self.rates(self.responses(x)).log().sum(3) * self.alphas).sum((1, 2))
@@ -64,7 +75,7 @@ class Experts:
 
     def energy_and_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The energy as float64 and its gradient, from one fused loop that never stores the responses."""
-        return self._by_autograd(x) if x.dtype == torch.float64 else self.kernel(x.detach().float())
+        return self._by_convolutions(x) if x.dtype == torch.float64 else self.kernel(x.detach().float())
 
     @cached_property
     def kernel(self) -> Kernel:
@@ -78,16 +89,18 @@ class Experts:
             from fluidmodel.kernels.experts_triton import TritonKernel
 
             return TritonKernel(*tensors)
-        return self._by_autograd
+        return self._by_convolutions
 
-    def _by_autograd(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    @torch.no_grad()
+    def _by_convolutions(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """In bands of rows. cuDNN's default, TF32, is too coarse for a Metropolis test."""
-        total, gradient = x.new_zeros(len(x), dtype=torch.float64), torch.zeros_like(x)
+        energy, gradient = x.new_zeros(len(x), dtype=torch.float64), torch.zeros_like(x)
         overlap, rows = self.filters.shape[3] - 1, max(1, _BAND_RESPONSES // len(self.filters) // x[:, 0, :, 0].numel())
-        with torch.enable_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            for first in range(0, x.shape[3] - overlap, rows):
-                band = x[..., first : first + rows + overlap, :].detach().requires_grad_()
-                energy = self.energy(band)
-                total += energy.detach()
-                gradient[..., first : first + rows + overlap, :] += torch.autograd.grad(energy.sum(), band)[0]
-        return total, gradient
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            for band in (slice(first, first + rows + overlap) for first in range(0, x.shape[3] - overlap, rows)):
+                responses = self.responses(x[..., band, :])
+                rates = self.rates(responses)
+                energy += (rates.log().sum(3).double() * self.alphas).sum((1, 2))
+                precisions = self.precisions(self.alphas[..., None], rates).view_as(responses)
+                gradient[..., band, :] += spread(precisions * responses, self.filters.to(x.dtype))
+        return energy, gradient

@@ -1,21 +1,37 @@
 """Single images, at their own depth."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import av
 import numpy as np
 import torch
 from av.video.frame import VideoFrame
+from PIL import Image
 from torch import Tensor
 
+from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.files import atomic_write
 from fluidmodel.core.frames import quantised
 from fluidmodel.media.pictures import Converter, choose_framing, is_deep, is_gray, shown_size
 from fluidmodel.media.sources import read_image
 
+_PAGED = ("TIFF", "PNG", "WEBP")
+
+
+def _is_stack(path: Path) -> bool:
+    """A second page of another size is a thumbnail."""
+    with suppress(OSError, EOFError, Image.DecompressionBombError), Image.open(path, formats=_PAGED) as image:
+        size = image.size
+        image.seek(1)
+        return image.size == size
+    return False
+
 
 def read_picture(path: Path, *, gray: bool | None = None, widest: int | None = None) -> tuple[Tensor, Tensor | None]:
     """An upright image (C, H, W), uint8 or uint16 as it is stored; and its opacity (1, H, W) if any of it is clear."""
+    if _is_stack(path):
+        raise FluidModelError(f"{path} holds several pictures. Save each as a file in a folder, or all as a video.")
     frame = read_image(path)
     size = shown_size(frame, 1.0)
     framing = choose_framing(size, None, min(size[0], widest or size[0]), is_gray(frame) if gray is None else gray)

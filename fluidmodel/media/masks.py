@@ -5,22 +5,30 @@ from pathlib import Path
 
 from torch import Tensor
 
-from fluidmodel.core.frames import to_float
+from fluidmodel.core.errors import FluidModelError
+from fluidmodel.core.frames import as_mask, to_float
 from fluidmodel.media.images import read_picture
 from fluidmodel.media.reading import VideoReader
+from fluidmodel.media.sources import ImageFolder
 
 
 def read_mask(path: Path) -> Tensor:
-    """(H, W), True where the image is above half of its brightest value, which may be 1."""
+    """(H, W), True where the image is bright, or where a clear layer is painted."""
     picture, opacity = read_picture(path)
-    levels = to_float(picture).amax(0)
-    if opacity is not None:
-        painted = levels * to_float(opacity[0])
-        levels = painted if painted.any() else to_float(opacity[0])  # black paint on a clear layer
-    return levels > levels.max() / 2
+    bright = as_mask(to_float(picture).amax(0))
+    if opacity is None or (painted := as_mask(opacity[0])).all():
+        return bright
+    if painted.float().mean() > 0.5 and not bright[painted].all():
+        raise FluidModelError(
+            f"In the mask {path}, the clear parts or the rest could be the holes. Save it as white on black."
+        )
+    return painted
 
 
 def mask_frames(reader: VideoReader) -> Iterator[Tensor]:
     """As `read_mask`, by the whole video's brightest value. Compression leaves specks in frames that are all black."""
+    if isinstance(reader.source, ImageFolder):
+        files = reader.source.files
+        return (read_mask(files[round(float(t) * reader.fps)]) for _, times in reader.timed_blocks() for t in times)
     brightest = max(float(to_float(block).max()) for block in reader)
     return (frame for block in reader for frame in to_float(block).amax(1) > brightest / 2)

@@ -74,8 +74,9 @@ class Converter:
 
     def __call__(self, frame: VideoFrame) -> np.ndarray:
         # The scaler dithers when it drops bits, so deep pictures stay at 16 bits and are rounded at the end.
+        # They are planar, since it garbles 10-bit 4:2:0 on the way to rgb48.
         deep = self.deep or is_deep(frame)
-        layout = [["rgb24", "gray"], ["rgb48le", "gray16le"]][deep][self.framing.gray]
+        layout = [["rgb24", "gray"], ["gbrp16le", "gray16le"]][deep][self.framing.gray]
         left, top, across, down = self.framing.crop
         whole = (across, down) == self.framing.source
         width, height = (self.framing.size if whole else self.framing.source)[:: -1 if self.orientation[0] else 1]

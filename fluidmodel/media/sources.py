@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from io import BytesIO
 from itertools import chain, groupby
 from pathlib import Path
 
 import av
+import numpy as np
 from av.filter import Graph
 from av.video.frame import VideoFrame
+from PIL import Image, ImageOps
 
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.media.timeline import open_container, read_timeline
@@ -84,12 +87,20 @@ def natural_order(path: Path) -> tuple[list[int | str], str]:
 
 
 def read_image(path: Path) -> VideoFrame:
+    with suppress(OSError, Image.DecompressionBombError), Image.open(path, formats=["TIFF"]) as tiff:
+        if "jpeg" in tiff.info["compression"]:  # FFmpeg gives a black picture, and no error
+            upright = ImageOps.exif_transpose(tiff)
+            mode, layout = ("L", "gray") if tiff.mode == "L" else ("RGB", "rgb24")
+            return VideoFrame.from_ndarray(np.array(upright.convert(mode)), layout)
     container, stream = open_container(path, BytesIO(path.read_bytes()))  # by name, a `%d` would be a pattern
     with container:
         try:
             return next(container.decode(stream))
         except (av.FFmpegError, StopIteration) as error:
-            raise FluidModelError(f"{path} is damaged or truncated. Replace it or remove it.") from error
+            raise FluidModelError(
+                f"{path} is damaged or truncated, or is a TIFF of floats or with a rare compression. "
+                "Save it again as a PNG of 8 or 16 bits."
+            ) from error
 
 
 def image_files(folder: Path) -> list[Path]:

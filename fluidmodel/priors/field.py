@@ -130,8 +130,9 @@ class FieldOfExperts(nn.Module):
 
     def experts(self, sigma: Sigma = None, channels: int | None = None, holes: bool = False) -> Experts:
         """The numbers of the energy, for one noise level or for one an item. A grey field extends to 3 channels."""
+        levels = torch.as_tensor(_MIDDLE_SIGMA if sigma is None else sigma).to(self.weights).reshape(-1)
         if channels == 3 and self.channels == 1:
-            return in_colour(self.experts((_MIDDLE_SIGMA if sigma is None else sigma) / math.sqrt(3), holes=holes))
+            return in_colour(self.experts(levels / math.sqrt(3), holes=holes))
         if channels not in (None, self.channels):
             raise FluidModelError(f"The prior has channels={self.channels}, but the input has {channels}.")
         weights = self.for_holes[0] if self.adaptive and holes else self.weights
@@ -139,7 +140,6 @@ class FieldOfExperts(nn.Module):
         if not self.adaptive:
             alphas = self.log_alphas.exp()[None, :, None]
             return Experts(filters, self.membership, alphas, torch.ones_like(alphas))
-        levels = torch.as_tensor(_MIDDLE_SIGMA if sigma is None else sigma).to(filters).reshape(-1)
         check_positive("sigma", float(levels.min()))
         octave = (levels.clamp(*SIGMA_RANGE) / _MIDDLE_SIGMA).log()
         powers = torch.stack([torch.ones_like(octave), octave, octave**2 / 2], 1)

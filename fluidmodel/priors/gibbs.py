@@ -10,24 +10,16 @@ from itertools import islice
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv_transpose2d, conv_transpose3d
 
 from fluidmodel.core.devices import Seed, device_generator
 from fluidmodel.core.errors import FluidModelError, check_count
 from fluidmodel.core.frames import Array
 from fluidmodel.core.solvers import conjugate_gradient
-from fluidmodel.kernels.experts import Experts
+from fluidmodel.kernels.experts import Experts, spread
 from fluidmodel.priors.field import FieldOfExperts
-from fluidmodel.sampling.chains import Draws
+from fluidmodel.sampling.chains import Draws, as_free
 
 _TOLERANCE, _MOST_ITERATIONS = 1e-3, 400
-
-
-def _spread(values: Tensor, filters: Tensor) -> Tensor:
-    """Jᵀ·values."""
-    if values.shape[2] == filters.shape[2] == 1:
-        return conv_transpose2d(values[:, :, 0], filters[:, :, 0])[:, :, None]
-    return conv_transpose3d(values, filters)
 
 
 @torch.no_grad()
@@ -37,18 +29,18 @@ def gibbs_step(experts: Experts, x: Tensor, generator: torch.Generator, *, free:
     rates = experts.rates(responses)
     # In float64, because with α near 0.05 many draws are below the smallest float32.
     shapes = experts.alphas[..., None].double().expand_as(rates)
-    hidden = (torch._standard_gamma(shapes, generator).to(rates) * experts.scales[..., None] / rates).sum(2)
-    precisions = (experts.pooling.T.to(hidden) @ hidden).add_(1e-20).view_as(responses)  # denormal numbers are slow
+    gammas = torch._standard_gamma(shapes, generator).to(rates)
+    precisions = experts.precisions(gammas, rates).add_(1e-20).view_as(responses)  # denormal numbers are slow
 
     def held(change: Tensor) -> Tensor:
         return change if free is None else change * free
 
     noise = torch.empty_like(responses).normal_(generator=generator)
-    target = held(_spread(precisions.sqrt() * noise - precisions * responses, filters))
-    diagonal = _spread(precisions, filters.square())
+    target = held(spread(precisions.sqrt() * noise - precisions * responses, filters))
+    diagonal = spread(precisions, filters.square())
     ridge = 1e-6 * diagonal.mean((1, 2, 3, 4), keepdim=True)  # a pattern that no filter sees would be free to grow
     change = conjugate_gradient(
-        lambda v: held(_spread(precisions * experts.responses(v), filters)).addcmul_(ridge, v),
+        lambda v: held(spread(precisions * experts.responses(v), filters)).addcmul_(ridge, v),
         target,
         1 / (diagonal + ridge),
         _TOLERANCE,
@@ -71,9 +63,9 @@ class Gibbs:
         """Images (B, C, H, W) or clips (B, T, C, H, W) without end."""
         check_count("warmup", warmup, least=0)
         experts, x = self.prior.prepare(start)
-        generator = device_generator(seed, x.device)
+        generator, free = device_generator(seed, x.device), as_free(self.free, x)
         while True:
-            x, warmup = gibbs_step(experts, x, generator, free=self.free), warmup - 1
+            x, warmup = gibbs_step(experts, x, generator, free=free), warmup - 1
             if warmup < 0:
                 yield x.transpose(1, 2).reshape(start.shape)
 

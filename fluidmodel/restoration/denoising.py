@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import hardshrink
 
-from fluidmodel.core.devices import Seed, cpu_generator
+from fluidmodel.core.devices import Seed, cpu_generator, full_precision
 from fluidmodel.core.errors import FluidModelError, check_positive
 from fluidmodel.core.frames import Array, Frames, to_float
 from fluidmodel.core.progress import progress
@@ -69,7 +69,7 @@ class Denoiser:
             layers[tile.inner] = result[tile.kept].transpose(1, 2).to(layers.device)
         return layers
 
-    @torch.no_grad()
+    @full_precision
     def clip(self, frames: Tensor) -> Tensor:
         frames = as_pictures(frames)
         check_scale(frames)
@@ -98,7 +98,7 @@ def denoise(
     image: Array,
     sigma: float | None = None,
     *,
-    prior: Prior = "natural",
+    prior: Prior | None = None,
     iterations: int | None = None,
     samples: int | None = None,
     seed: Seed = 0,
@@ -106,6 +106,7 @@ def denoise(
     """An image (C, H, W), or a batch of unrelated ones, without its noise: floats in 0..1 of the same shape.
 
     sigma: the noise's deviation in 8-bit grey levels. By default it is estimated for each image.
+    prior: a field, a file or a shipped name. By default `natural`, and for video `water`.
     iterations: of the solver. The default has converged.
     samples: return the posterior's `.mean` and `.std`, from this many samples.
     """
@@ -118,7 +119,7 @@ def denoise_video(
     frames: Frames,
     sigma: float | None = None,
     *,
-    prior: Prior = "water",
+    prior: Prior | None = None,
     iterations: int | None = None,
     samples: int | None = None,
     seed: Seed = 0,

@@ -7,9 +7,9 @@ from itertools import islice, repeat
 import torch
 from torch import Tensor
 
-from fluidmodel.core.devices import Seed, cpu_generator
+from fluidmodel.core.devices import Seed, cpu_generator, full_precision
 from fluidmodel.core.errors import FluidModelError
-from fluidmodel.core.frames import Array, Frames, as_tensor, to_float
+from fluidmodel.core.frames import Array, Frames, as_mask, to_float
 from fluidmodel.core.progress import progress
 from fluidmodel.core.tiles import Index
 from fluidmodel.priors.field import FieldOfExperts
@@ -39,7 +39,7 @@ def _around(holes: Tensor, margin: int) -> Index:
 
 def as_masks(mask: Array, shape: tuple[int, ...]) -> Tensor:
     """(1 or T, H, W) bool, for pictures (T, C, H, W)."""
-    mask = as_tensor(mask, "mask")
+    mask = as_mask(mask)
     masks = mask[:, 0] if mask.ndim == 4 and mask.shape[1] == 1 else mask[None] if mask.ndim == 2 else mask
     if masks.ndim != 3 or len(masks) not in (1, shape[0]):
         raise FluidModelError(
@@ -50,7 +50,7 @@ def as_masks(mask: Array, shape: tuple[int, ...]) -> Tensor:
             f"The mask is {masks.shape[2]} × {masks.shape[1]} and the picture {shape[3]} × {shape[2]}. "
             "Give a mask of the picture's size."
         )
-    return masks != 0
+    return masks
 
 
 @dataclass
@@ -66,15 +66,15 @@ class Inpainter:
     def __post_init__(self) -> None:
         check_effort(self.iterations, self.samples)
 
-    def _solve(self, x: Tensor, holes: Tensor) -> Tensor:
-        sigma = x.new_tensor([HOLE_SIGMA])
+    def _solve(self, x: Tensor, holes: Tensor, exposure: float) -> Tensor:
+        sigma = x.new_tensor([HOLE_SIGMA * exposure])
         experts = regulariser(self.prior, sigma, x.shape[1], holes=True)
         result = most_probable(experts, x, sigma, self.iterations or _ITERATIONS, holes)[0]
         return (
             result if self.samples is None else moments(experts, x, sigma, result, self.samples, self.generator, holes)
         )
 
-    @torch.no_grad()
+    @full_precision
     def clip(self, frames: Tensor, masks: Tensor) -> Tensor:
         holes = as_masks(masks, frames.shape).to(frames.device)[:, None].expand(len(frames), -1, -1, -1)
         if holes.all():
@@ -86,11 +86,12 @@ class Inpainter:
         known = known[:, :1] if self.prior.channels == 1 and is_grey(known) else known
         holes, device = holes.transpose(0, 1)[None], self.device or frames.device
         x = torch.cat([membrane(plane[None, None], (~holes).float()) for plane in known.unbind(1)], 1)
+        exposure = float((known.max() / 0.9).clamp(1e-3, 1))  # 12 bits in a 16-bit file are a very dark picture
         parts = clip_tiles(known, 512**2)
         for tile in progress([tile for tile in parts if holes[tile.inner].any()], "Tiles"):
             box = _around(holes[tile.outer], self.prior.size - 1)
             part, hidden = x[tile.outer][box], holes[tile.outer][box].to(device)
-            result = self._solve(part.to(device), hidden).clamp_(0, 1).to(x.device)
+            result = self._solve(part.to(device), hidden, exposure).clamp_(0, 1).to(x.device)
             if self.samples is not None:
                 layers[1][tile.outer][box] = result[1].transpose(0, 1)
             part.copy_(result[:1].where(holes[tile.outer][box], part))
@@ -99,13 +100,19 @@ class Inpainter:
 
     def video(self, frames: Frames, masks: Iterable[Tensor]) -> Iterator[Tensor]:
         """`masks` gives one (H, W) for each frame."""
-        masks = iter(masks)
+        masks, first = iter(masks), 0
         held: list[Tensor] = []
         for window, kept in video_windows(frames, self.prior):
             held += islice(masks, len(window) - len(held))
             if len(held) < len(window):
                 raise FluidModelError("The mask ends before the video does. Give one image, or a mask for each frame.")
+            if all(mask.all() for mask in held):
+                raise FluidModelError(
+                    f"The mask hides every pixel of frames {first} to {first + len(window) - 1}, with nothing to "
+                    "fill them from. Restore the parts before and after on their own."
+                )
             yield self.clip(window, torch.stack(held))[:, kept]
+            first += 2 * kept.stop - len(window)
             held = held[2 * kept.stop - len(window) :]
 
 
@@ -113,7 +120,7 @@ def inpaint(
     image: Array,
     mask: Array,
     *,
-    prior: Prior = "natural",
+    prior: Prior | None = None,
     iterations: int | None = None,
     samples: int | None = None,
     seed: Seed = 0,
@@ -121,6 +128,7 @@ def inpaint(
     """An image (C, H, W), or a batch of unrelated ones, as floats in 0..1 with its holes filled. The rest is unchanged.
 
     mask: (H, W) or (B, H, W), True where a pixel is missing.
+    prior: a field, a file or a shipped name. By default `natural`, and for video `water`.
     iterations: of the solver.
     samples: return the posterior's `.mean` and `.std`, from this many samples.
     """
@@ -135,14 +143,14 @@ def inpaint_video(
     frames: Frames,
     mask: Array,
     *,
-    prior: Prior = "water",
+    prior: Prior | None = None,
     iterations: int | None = None,
     samples: int | None = None,
     seed: Seed = 0,
 ) -> Tensor | Posterior:
     """As `inpaint`, for frames (T, C, H, W) or a stream of them, with a mask (H, W) or (T, H, W)."""
     inpainter = Inpainter(picture_prior(prior, video=True), iterations, samples, cpu_generator(seed))
-    mask = as_tensor(mask, "mask")
+    mask = as_mask(mask)
     mask = mask[0] if mask.ndim > 2 and len(mask) == 1 else mask
     masks = repeat(mask) if mask.ndim <= 2 else iter(mask)
     layers = torch.cat(list(inpainter.video(frames, masks)), 1)

@@ -62,8 +62,8 @@ def is_grey(pictures: Tensor) -> bool:
     )
 
 
-def picture_prior(prior: Prior, *, video: bool) -> FieldOfExperts:
-    field = as_prior(prior)
+def picture_prior(prior: Prior | None, *, video: bool) -> FieldOfExperts:
+    field = as_prior(prior or ("water" if video else "natural"))
     if field.channels not in (1, 3):
         raise FluidModelError(f"This prior has channels={field.channels}, so it is not for pictures. Give one that is.")
     if field.frames > 1 and not video:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import Array, to_float
-from fluidmodel.restoration.inputs import as_pictures, is_grey
+from fluidmodel.restoration.inputs import as_pictures, check_scale, is_grey
 
 LEAST_SIGMA = 0.01
 _SIDE, _MOST_PATCHES = 7, 40_000
@@ -41,6 +41,7 @@ def estimate_sigma(pictures: Array) -> float:
     covariance are its variance. Colour is judged by its brightness, since video stores less of the rest.
     """
     pictures = as_pictures(pictures)
+    check_scale(pictures)
     if min(pictures.shape[2:]) < 4:
         raise FluidModelError("The picture is too small to estimate its noise. Give sigma.")
     patches = _patches(pictures)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fluidmodel.core.devices import Seed, device_generator
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
-from fluidmodel.core.frames import Array, as_tensor
+from fluidmodel.core.frames import Array, as_mask, as_tensor
 
 # Maps positions (B, ...) to −log density up to a constant, (B,). It may return its gradient too, to spare autograd.
 Energy = Callable[[Tensor], Tensor | tuple[Tensor, Tensor]]
@@ -32,6 +32,16 @@ class Draws:
 
 def per_chain(values: Tensor, like: Tensor) -> Tensor:
     return values.view(-1, *[1] * (like.ndim - 1))
+
+
+def as_free(free: Array | None, position: Tensor) -> Tensor | None:
+    if free is None:
+        return None
+    free = as_mask(free, "free")
+    sides = zip(free.shape[::-1], position.shape[::-1], strict=False)
+    if free.ndim > position.ndim or any(side not in (1, wanted) for side, wanted in sides):
+        raise FluidModelError(f"free has the shape {tuple(free.shape)}, which does not fit {tuple(position.shape)}.")
+    return free.to(position.device)
 
 
 def half_square(values: Tensor) -> Tensor:
@@ -114,6 +124,7 @@ class Sampler:
         position = as_tensor(start, "start")
         if position.ndim == 0 or position.numel() == 0 or not position.is_floating_point():
             raise FluidModelError("start must be floats with one row for each chain, (B, ...).")
+        self.free = as_free(self.free, position)
         state, generator = self.state_at(position), device_generator(seed, position.device)
         if not state.energy.isfinite().all():
             raise FluidModelError(

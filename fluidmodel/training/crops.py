@@ -29,7 +29,7 @@ def _blocks(source: object) -> Iterator[Tensor]:
                 f"Training data is images (C, H, W) or frames (T, C, H, W), not {tuple(block.shape)}."
             )
         check_finite(block, "The training pictures")
-        yield block[None] if block.ndim == 3 else block
+        yield (block[None] if block.ndim == 3 else block).cpu()
 
 
 def _pieces(data: Data, length: int) -> Iterator[Tensor]:
@@ -54,7 +54,7 @@ class Crops:
         self.sizes = torch.tensor([[len(piece), *piece.shape[2:]] for piece in pieces])
 
     def fingerprint(self) -> int:
-        return zlib.crc32(b"".join(to_float(piece[0, :, 0]).cpu().numpy().tobytes() for piece in self.pieces))
+        return zlib.crc32(b"".join(to_float(piece[0, :, 0]).numpy().tobytes() for piece in self.pieces))
 
     def largest(self, most: tuple[int, int, int]) -> tuple[int, int, int]:
         """The shape of a crop, up to `most`, that every piece holds."""
@@ -89,6 +89,8 @@ def gather(data: Data, channels: int, shape: tuple[int, int, int], generator: to
             raise FluidModelError(f"The prior has channels={channels}, but a training picture has {piece.shape[1]}.")
         if len(piece) < shape[0] or min(piece.shape[2:]) < shape[1]:
             continue
+        if channels != 2 and (first := to_float(piece[0])).any():  # flow has no range
+            check_range(first, piece.dtype)
         heapq.heappush(kept, (float(torch.rand((), generator=generator)), next(order), piece))
         size += piece.nbytes
         while size > MEMORY_BYTES and len(kept) > 2:
@@ -105,7 +107,5 @@ def gather(data: Data, channels: int, shape: tuple[int, int, int], generator: to
         if width - held < shape[2]:
             raise FluidModelError("One small picture is too little to train and validate on. Give more.")
         pieces = [pieces[0][..., -held:], pieces[0][..., :-held]]
-    if channels != 2:  # flow has no range
-        check_range(to_float(pieces[-1]), pieces[-1].dtype)
     training = [piece for index, piece in enumerate(pieces) if index % _HELD_OUT_EVERY]
     return Crops(training, channels), Crops(pieces[::_HELD_OUT_EVERY], channels)

@@ -89,6 +89,9 @@ def train_prior(
             f"train_prior takes a FieldOfExperts first and then the data, not a {type(prior).__name__}."
         )
     method = method or (ThroughSolver() if prior.adaptive else ContrastiveDivergence())
+    if not isinstance(method, Method):
+        raise FluidModelError(f"method must be a ContrastiveDivergence() or a ThroughSolver(), not {method!r}.")
+    prior.float().requires_grad_()
     method = method if steps is None else replace(method, steps=steps)
     for name, least in (("steps", 1), ("batch", 1), ("crop", prior.size)):
         check_count(name, getattr(method, name), least)
