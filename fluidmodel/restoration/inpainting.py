@@ -1,5 +1,6 @@
 """Filling holes in images and video with the pixels of least energy."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, repeat
@@ -74,11 +75,31 @@ class Inpainter:
             result if self.samples is None else moments(experts, x, sigma, result, self.samples, self.generator, holes)
         )
 
+    def _calibration(self, frames: Tensor, holes: Tensor) -> float:
+        """What makes the 90% intervals hold where a shifted copy of the holes hides known pixels.
+
+        Filling fixes only the energy's minimum, and not its scale. The chains' spread alone is several times too small.
+        """
+        shifts = (torch.rand(8, 4, generator=self.generator) * torch.tensor(holes.shape)).long().tolist()
+        probes = (holes.roll(shift, (0, 1, 2, 3)) & ~holes for shift in shifts)
+        probe = max(probes, key=lambda probe: min(int(probe.sum()), int((~(probe | holes)).sum())))
+        if not probe.any() or (probe | holes).all():
+            return 1.0
+        mean, std = self._fill(frames, holes | probe)
+        ratios = ((mean - to_float(frames)).abs() / std.clamp_min(1e-9)).masked_select(probe)
+        return max(1.0, float(ratios.kthvalue(math.ceil(0.9 * len(ratios))).values) / 1.645)
+
     @full_precision
     def clip(self, frames: Tensor, masks: Tensor) -> Tensor:
         holes = as_masks(masks, frames.shape).to(frames.device)[:, None].expand(len(frames), -1, -1, -1)
         if holes.all():
             raise FluidModelError("The mask hides every pixel. It must be white, or True, only where they are missing.")
+        layers = self._fill(frames, holes)
+        if self.samples is not None:
+            layers[1] *= self._calibration(frames, holes)
+        return layers
+
+    def _fill(self, frames: Tensor, holes: Tensor) -> Tensor:
         known = as_pictures(to_float(frames).masked_fill(holes, 0))  # whatever is hidden may be NaN
         check_scale(known if frames.is_floating_point() else frames)
         self.prior.check_fits((self.prior.frames, *frames.shape[2:]))

@@ -81,11 +81,9 @@ def blurred(x: Tensor, widths: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 def default_iterations(prior: FieldOfExperts, sigma: float, channels: int) -> int:
     """Enough to converge. The start suits middling noise best. Only an adaptive field was kept from growing stiff."""
-    return round(
-        (22 + abs(min(sigma, 60) - 20) / 2)
-        * (1 if prior.adaptive else 2.3)
-        * (1 if channels == prior.channels else 1.5)
-    )
+    sigma = min(sigma, 60)
+    for_colour = 0 if channels == prior.channels else 0.6 * sigma
+    return round((22 + abs(sigma - 20) / 2 + for_colour) * (1 if prior.adaptive else 2.3))
 
 
 def most_probable(
