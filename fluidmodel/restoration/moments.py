@@ -13,7 +13,7 @@ from fluidmodel.sampling.samplers import HMC
 
 # The objective's minimum stands in for the posterior mean. By Tweedie's formula the posterior covariance is then the
 # inverse Hessian there, which chains measure at a low temperature.
-_TEMPERATURE = 0.03
+_TEMPERATURE = 0.003
 _MOST_LEAPFROGS = 200
 
 
