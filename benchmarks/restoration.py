@@ -101,7 +101,7 @@ def inpainting(options):
 def video(options):
     clean, scored = fm.read_video(options.data / "water/open_water.mp4", gray=True).frames[:24] / 255, [8, 12, 16]
     ((frames,),) = with_noise([clean], 25)
-    blurs = [(time, 0, space, space) for time in np.arange(0, 1.6, 0.2) for space in np.arange(0.4, 1.6, 0.1)]
+    blurs = [(time, 0, space, space) for time in np.arange(0, 4, 0.2) for space in np.arange(0.2, 1.6, 0.1)]
     best = max(blurs, key=lambda widths: psnr(ndimage.gaussian_filter(frames, widths)[scored], clean[scored]))
     methods = {
         "`water`": lambda: fm.denoise_video(frames, 25),
