@@ -18,7 +18,9 @@ SIZES = ((256, 256, 1, 1), (1920, 1080, 1, 1), (1920, 1080, 3, 1), (4000, 3000, 
 
 
 def measure(folder, width, height, channels, count):
-    sea = fm.synthetic_sea(count / 10, fps=10, width=width, height=height, gray=channels == 1).frames / 255
+    zoom = 1 if width <= 1920 else 10  # or drawing the sea would take minutes
+    sea = fm.synthetic_sea(count / 10, fps=10, width=width // zoom, height=height // zoom, gray=channels == 1).frames
+    sea = torch.nn.functional.interpolate(sea / 255, (height, width), mode="bilinear")
     frames = to_bytes(sea + 20 / 255 * torch.randn(sea.shape, generator=torch.Generator().manual_seed(0)))
     mask = torch.zeros(height, width, dtype=torch.bool)
     mask[height // 8 : height // 6, width // 8 : width // 2] = True  # as a burnt-in clock

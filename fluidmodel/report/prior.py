@@ -37,7 +37,7 @@ def show_check(report: Run, prior: FieldOfExperts, check: Check) -> None:
             report.scalar(name, value, check.step)
     experts = prior.experts()
     filters = experts.filters.transpose(2, 3).flatten(3)  # a filter's frames lie side by side
-    report.picture("filters", signed_sheet(_enlarged(filters, 48), max(2, 12 // prior.frames)), check.step)
+    report.picture("filters", signed_sheet(_enlarged(filters, 48), max(4, 12 // prior.frames)), check.step)
     alphas = experts.alphas[0].T
     terms = {f"term {index + 1}" if len(alphas) > 1 else "α": ranked(row) for index, row in enumerate(alphas)}
     report.picture("alphas", line_plots({"The experts' weights": terms}, "expert"), check.step)
