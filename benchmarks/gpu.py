@@ -116,7 +116,11 @@ def prior_paths(device, width):
         error = lambda x, call=call: float((x.cpu() - call("cpu")).square().mean().sqrt())  # noqa: E731
         yield name, lambda call=call: call(device), error, 0.01
 
-    for method in (fm.ContrastiveDivergence(), fm.ContrastiveDivergence(sampler="gibbs", batch=8), fm.ThroughSolver()):
+    for method in (
+        fm.ContrastiveDivergence(),
+        fm.ContrastiveDivergence(sampler="gibbs", batch=8),
+        fm.ThroughSolver(crop=16),
+    ):
 
         def train(method=method):
             prior, checks = fm.FieldOfExperts(adaptive=isinstance(method, fm.ThroughSolver)).to(device), []

@@ -186,7 +186,7 @@ def test_diffusion_map_matches_the_unsymmetric_problem(frames, epsilon, as_bytes
     outward = np.exp(-cdist(new.flatten(1).numpy() / 255, rows, "sqeuclidean") / bandwidth)
 
     dmap = fm.DiffusionMap(4, epsilon=epsilon, t=2).fit((train if as_bytes else train / 255).to(device))
-    np.testing.assert_allclose(dmap.eigenvalues.cpu(), values, atol=1e-7)
+    np.testing.assert_allclose(dmap.eigenvalues.cpu(), values, atol=1e-7 if as_bytes else 1e-6)  # float32 sums
     close = {"atol": 1e-3 * values[0] ** 2}
     np.testing.assert_allclose(dmap.embedding.cpu(), vectors * values**2, **close)
     np.testing.assert_allclose(dmap.transform(train), vectors * values**2, **close)

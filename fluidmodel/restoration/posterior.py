@@ -82,7 +82,7 @@ def blurred(x: Tensor, widths: Tensor, axes: tuple[int, ...]) -> Tensor:
 def default_iterations(prior: FieldOfExperts, sigma: float, channels: int) -> int:
     """Enough to converge. The start suits middling noise best. Only an adaptive field was kept from growing stiff."""
     sigma = min(sigma, 60)
-    for_colour = 0 if channels == prior.channels else 0.6 * sigma
+    for_colour = 0 if channels == prior.channels else 0.6 * sigma + max(0, sigma - 30)
     return round((22 + abs(sigma - 20) / 2 + for_colour) * (1 if prior.adaptive else 2.3))
 
 
