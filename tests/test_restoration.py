@@ -131,7 +131,10 @@ def test_inpainting_beats_cubic_interpolation_and_keeps_known_pixels(channels, d
     assert torch.equal(result[:, ~mask], clean[:, ~mask])
     cubic = interpolate.griddata((~mask).nonzero(), clean[:, ~mask].T, mask.nonzero(), "cubic").T
     inside = ~np.isnan(cubic)
-    assert psnr(result[:, mask][inside], clean[:, mask][inside]) > psnr(clean[:, mask][inside], cubic[inside]) + 1
+    assert (
+        psnr(result[:, mask][inside], clean[:, mask][inside])
+        > psnr(clean[:, mask][inside], torch.tensor(cubic[inside])) + 1
+    )
 
 
 def test_twelve_bits_in_sixteen_are_filled_as_well():
