@@ -105,7 +105,9 @@ def test_a_folder_with_a_rate_is_a_video(sea):
     frames = noisy(sea.frames[:8] / 255, 20)
     for index, frame in enumerate(stored(frames)):
         save(f"frames/{index}.png", frame)
+    Image.open("frames/0.png").convert("L").save("frames/0.png")  # which must not take the others' colour
     run("denoise", "input=frames", "fps=5", "output_dir=out")
+    assert (np.ptp(decoded("out/denoised.mkv", "rgb24")[4], axis=2) > 5).mean() > 0.5
     assert metrics("out")["sigma"] == pytest.approx(20, rel=0.1)
     assert (
         psnr(fm.read_video("out/denoised.mkv").frames / 255, sea.frames[:8] / 255)

@@ -14,8 +14,9 @@ from fluidmodel.core.files import existing_path
 from fluidmodel.core.frames import to_float
 from fluidmodel.core.progress import progress
 from fluidmodel.media.images import read_picture, write_picture
+from fluidmodel.media.pictures import is_gray
 from fluidmodel.media.reading import VideoReader
-from fluidmodel.media.sources import IMAGE_SUFFIXES, image_files
+from fluidmodel.media.sources import IMAGE_SUFFIXES, image_files, read_image
 from fluidmodel.media.writing import open_writers
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.report.figures import side_by_side
@@ -47,7 +48,10 @@ def choose_prior(config: RestoreConfig, device: torch.device) -> FieldOfExperts:
 
 
 def open_input(path: str, config: RestoreConfig) -> VideoReader:
-    return VideoReader(path, start=config.start, seconds=config.seconds, fps=config.fps, keep_depth=True)
+    """A folder is in colour if any image is: a camera may turn to grey at night."""
+    source = existing_path(path)
+    gray = all(is_gray(read_image(file)) for file in image_files(source)) if source.is_dir() else None
+    return VideoReader(source, start=config.start, seconds=config.seconds, fps=config.fps, gray=gray, keep_depth=True)
 
 
 def _show(report: Run, before: Tensor, after: Tensor, step: int) -> None:
