@@ -230,4 +230,7 @@ def test_each_preset_composes(preset, capsys):
     run(command, "--cfg", "job")
     default = capsys.readouterr().out
     run(command, f"experiment={preset}", "--cfg", "job")
-    assert yaml.safe_load(capsys.readouterr().out) != yaml.safe_load(default)
+    config = yaml.safe_load(capsys.readouterr().out)
+    assert config != yaml.safe_load(default)
+    if command == "train":
+        assert config["surface"]["steps"] < 3000
