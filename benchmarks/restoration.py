@@ -13,6 +13,7 @@ from scipy import ndimage
 from skimage.restoration import inpaint_biharmonic
 
 import fluidmodel as fm
+from fluidmodel.core.scores import psnr as batch_psnr
 from fluidmodel.restoration.posterior import default_iterations
 
 
@@ -30,7 +31,7 @@ def with_noise(pictures, sigma):
 
 
 def psnr(result, clean):
-    return float(-10 * (torch.as_tensor(result).clamp(0, 1) - clean).square().mean().log10())
+    return float(batch_psnr(torch.as_tensor(result).reshape(clean.shape)[None], clean[None]))
 
 
 def scores(method, problems, pictures):

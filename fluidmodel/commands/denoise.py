@@ -36,7 +36,7 @@ def run(config: DenoiseConfig, report: Run, device: torch.device) -> list[str]:
             yield layers
 
     if is_video(source, config.fps):
-        reader = open_input(config.input, config)
+        reader = open_input(config)
         lines = restore_video(reader, "denoised", report, logged(denoiser.video(reader)))
     else:
         lines = restore_images(source, "denoised", report, image)

@@ -65,7 +65,7 @@ def run(config: InpaintConfig, report: Run, device: torch.device) -> list[str]:
         return layers
 
     if is_video(source, config.fps):
-        reader = open_input(config.input, config)
+        reader = open_input(config)
         masks = map(counted, _video_masks(mask, reader, config))
         lines = restore_video(reader, "inpainted", report, inpainter.video(reader, masks))
     elif _moves(mask):

@@ -47,9 +47,9 @@ def choose_prior(config: RestoreConfig, device: torch.device) -> FieldOfExperts:
     return picture_prior(config.prior, video=video).to(device)
 
 
-def open_input(path: str, config: RestoreConfig) -> VideoReader:
+def open_input(config: RestoreConfig) -> VideoReader:
     """A folder is in colour if any image is: a camera may turn to grey at night."""
-    source = existing_path(path)
+    source = existing_path(config.input)
     gray = all(is_gray(read_image(file)) for file in image_files(source)) if source.is_dir() else None
     return VideoReader(source, start=config.start, seconds=config.seconds, fps=config.fps, gray=gray, keep_depth=True)
 

@@ -1,6 +1,5 @@
 """The energy of Student-t experts on every patch, and its gradient: the hot loop of sampling, solving and training."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, conv3d, conv_transpose2d, conv_transpose3d
 
-Kernel = Callable[[Tensor], tuple[Tensor, Tensor]]
+from fluidmodel.core.solvers import Objective
 
 _TRITON_SHAPES = ((32, 128), (64, 64))  # the groups and filters that fit in any GPU's shared memory
 _BAND_RESPONSES = 2**26  # held at once where no fused loop applies
@@ -78,7 +77,7 @@ class Experts:
         return self._by_convolutions(x) if x.dtype == torch.float64 else self.kernel(x.detach().float())
 
     @cached_property
-    def kernel(self) -> Kernel:
+    def kernel(self) -> Objective:
         """Each import takes a second, and Triton is for Linux only."""
         tensors, (groups, count) = (tensor.detach().float() for tensor in self.tensors), self.pooling.shape
         if self.filters.is_cpu:

@@ -107,7 +107,7 @@ def denoise(
 
     sigma: the noise's deviation in 8-bit grey levels. By default it is estimated for each image.
     prior: a field, a file or a shipped name. By default `natural`, and for video `water`.
-    iterations: of the solver. The default has converged.
+    iterations: of the solver. More than the default seldom helps.
     samples: return the posterior's `.mean` and `.std`, from this many samples.
     """
     denoiser = Denoiser(picture_prior(prior, video=False), sigma, iterations, samples, cpu_generator(seed))

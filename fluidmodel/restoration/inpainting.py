@@ -133,8 +133,8 @@ class Inpainter:
                     "fill them from. Restore the parts before and after on their own."
                 )
             yield self.clip(window, torch.stack(held))[:, kept]
-            first += 2 * kept.stop - len(window)
-            held = held[2 * kept.stop - len(window) :]
+            advance = 2 * kept.stop - len(window)  # to the next window's first frame
+            first, held = first + advance, held[advance:]
 
 
 def inpaint(

@@ -17,8 +17,8 @@ def membrane(x: Tensor, known: Tensor) -> Tensor:
     window = [min(2, side) for side in x.shape[2:]]
     sums, weights = (avg_pool3d(values, window, ceil_mode=True) for values in (x * known, known))
     means = sums / weights.clamp_min(1e-30)
-    coarse = membrane(means, weights)
+    coarse, trust = membrane(means, weights), weights.sqrt()
     for _ in range(0 if weights.all() else _RELAXATIONS):
         around = avg_pool3d(pad(coarse, [1] * 6, mode="replicate"), 3, 1)
-        coarse = around.lerp_(means, weights.sqrt())
+        coarse = around.lerp_(means, trust)
     return x.where(known > 0, interpolate(coarse, x.shape[2:], mode="trilinear"))
