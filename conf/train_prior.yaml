@@ -3,9 +3,10 @@ defaults:
   - run
   - method: solver    # solver or cd
   - _self_
-  - experiment: null  # natural, water, poe, foe or foe50
+  - experiment: null  # natural, water, poe, foe or foe50; for flow rigid, fluid or roth_black
 
-data: ???     # a folder of images, an image or a video; [a,b] for several
+data: ???     # images, a video or .flo files, or a folder; synthetic:rigid or synthetic:fluid; [a,b] for several
+fields: 400   # how many a synthetic: source gives
 fps: null     # the rate of a folder of images, which makes it one video
 width: null   # shrink pictures that are wider than this
 resume: null  # a prior.pt from the same data and settings, to go on training
@@ -13,6 +14,7 @@ resume: null  # a prior.pt from the same data and settings, to go on training
 prior:
   n_filters: 24
   size: 5
-  channels: 1    # 1: grey, from colour too; 3: colour
+  channels: 1    # 1: grey, from colour too; 3: colour. Flow fields make it 2.
   frames: 1      # more than 1: filters in space and time, for video
   group_size: 1  # filters that one expert pools
+  separate: false  # true: each expert sees one channel, such as u or v

@@ -1,9 +1,11 @@
-# Through the denoising solver, at every noise level and for holes. It gives an adaptive field, which restores best.
+# Pictures go through the denoising solver, at every noise level and for holes. That gives an adaptive field, which
+# restores best. Flow fields go through the flow solver.
 defaults:
   - /schema/solver_schema@_here_
 
 steps: 2000
-batch: 8
-crop: 48    # the side of a training crop
-rate: 0.02
-shrink: 1   # crops are also taken up to this many times smaller, and faster
+batch: null    # null: 8, or 4 for flow
+crop: null     # the side of a training crop; null: 48, or 112 for flow
+rate: null     # null: 0.02, or 0.01 for flow
+shrink: 1      # pictures only: crops are also taken up to this many times smaller, and faster
+preset: rigid  # flow only: the solver to train through, rigid or fluid

@@ -9,9 +9,10 @@ COMMANDS = {
     "track": "follow new video= with model=",
     "forecast": "predict what follows video= with model=",
     "compare": "test the randomized SVD, and set PCA beside the diffusion map, on video=",
-    "train_prior": "learn a field of experts from the images or video in data=",
+    "train_prior": "learn a field of experts from the images, video or flow fields in data=",
     "denoise": "remove the noise from input=, an image, a folder or a video",
     "inpaint": "fill what mask= covers in input=",
+    "flow": "the optical flow of input=, a video or a folder, or from input= to second=",
 }
 USAGE = "\n".join(
     [

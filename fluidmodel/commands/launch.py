@@ -17,7 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from fluidmodel.commands.overrides import INPUT_KEYS, protect_paths
+from fluidmodel.commands.overrides import DATABASE, INPUT_KEYS, protect_paths
 from fluidmodel.commands.schemas import CHOICES, PRESETS, all_keys
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.files import existing_path, full_path
@@ -83,7 +83,7 @@ def _run_job(command: str, config: DictConfig) -> None:
     for key in INPUT_KEYS:  # before torch is imported, so that a wrong name is reported at once
         value = getattr(settings, key, None)
         for name in value if isinstance(value, list) else [value]:
-            if name is not None:
+            if name is not None and not (key == "data" and str(name).startswith(DATABASE)):
                 existing_path(str(name))
 
     from fluidmodel.core.devices import resolve_device

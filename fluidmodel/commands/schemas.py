@@ -1,10 +1,12 @@
 """The types of the keys. Their values and meanings are in conf/."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, make_dataclass
+from typing import Any, get_type_hints
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, OmegaConf
+
+from fluidmodel.flow.settings import Settings
 
 
 @dataclass
@@ -106,14 +108,15 @@ class FieldConfig:
     channels: int = MISSING
     frames: int = MISSING
     group_size: int = MISSING
+    separate: bool = MISSING
 
 
 @dataclass
 class MethodConfig:
     steps: int = MISSING
-    batch: int = MISSING
-    crop: int = MISSING
-    rate: float = MISSING
+    batch: int | None = MISSING
+    crop: int | None = MISSING
+    rate: float | None = MISSING
 
 
 @dataclass
@@ -128,11 +131,13 @@ class ContrastiveConfig(MethodConfig):
 @dataclass
 class SolverConfig(MethodConfig):
     shrink: int = MISSING
+    preset: str = MISSING
 
 
 @dataclass
 class TrainPriorConfig(RunConfig):
     data: Any = MISSING
+    fields: int = MISSING
     fps: float | None = MISSING
     width: int | None = MISSING
     prior: FieldConfig = field(default_factory=FieldConfig)
@@ -161,6 +166,27 @@ class InpaintConfig(RestoreConfig):
     mask: str = MISSING
 
 
+FlowSolverConfig: Any = make_dataclass(
+    "FlowSolverConfig", [(name, kind | None, MISSING) for name, kind in get_type_hints(Settings).items()]
+)
+
+
+@dataclass
+class FlowConfig(RunConfig):
+    input: str = MISSING
+    second: str | None = MISSING
+    truth: str | None = MISSING
+    prior: str | None = MISSING
+    preset: str | None = MISSING
+    start: float = MISSING
+    seconds: float | None = MISSING
+    fps: float | None = MISSING
+    width: int | None = MISSING
+    top_speed: float | None = MISSING
+    save_flo: bool = MISSING
+    solver: FlowSolverConfig = field(default_factory=FlowSolverConfig)
+
+
 SCHEMAS = {
     "train": TrainConfig,
     "simulate": SimulateConfig,
@@ -170,12 +196,16 @@ SCHEMAS = {
     "train_prior": TrainPriorConfig,
     "denoise": DenoiseConfig,
     "inpaint": InpaintConfig,
+    "flow": FlowConfig,
 }
 CHOICES: dict[str, dict[str, type]] = {  # the groups whose options have different keys
     "reducer": {"pca": PCAConfig, "diffusion": DiffusionConfig},
     "method": {"cd": ContrastiveConfig, "solver": SolverConfig},
 }
-PRESETS = {"train": ("amorim", "demo"), "train_prior": ("natural", "water", "foe", "foe50", "poe")}  # conf/experiment
+PRESETS = {
+    "train": ("amorim", "demo"),
+    "train_prior": ("natural", "water", "foe", "foe50", "poe", "rigid", "fluid", "roth_black"),
+}  # conf/experiment
 
 for _name, _schema in SCHEMAS.items():
     ConfigStore.instance().store(f"{_name}_schema", _schema)

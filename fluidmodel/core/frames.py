@@ -14,6 +14,7 @@ Array = Tensor | np.ndarray
 Frames = Array | Video | Iterable[Array]
 
 LUMA = (0.299, 0.587, 0.114)
+UNKNOWN_FLOW = 1e9  # from here up, as in a .flo file
 CACHE_BYTES = 192 * 2**20  # a stream this small is read once and kept
 BLOCK_VALUES = 2**22  # pixel values that are turned to float at a time
 
@@ -87,6 +88,45 @@ def check_pictures(shape: tuple[int, ...]) -> None:
 def in_blocks(frames: Tensor) -> tuple[Tensor, ...]:
     """Views of consecutive frames, each small enough to turn to float."""
     return frames.split(max(1, BLOCK_VALUES // max(1, frames.shape[1:].numel())))
+
+
+def as_pictures(pictures: Array, *, finite: bool = True) -> Tensor:
+    """An image or a batch, checked, as (B, C, H, W) in its own type."""
+    pictures = as_tensor(pictures, "The image")
+    batch = pictures[None] if pictures.ndim == 3 else pictures
+    if batch.ndim != 4 or batch.shape[1] not in (1, 3) or batch.numel() == 0:
+        raise FluidModelError(
+            "An image must have the shape (C, H, W) with C 1 or 3, or (B, C, H, W) for several, "
+            f"not {tuple(pictures.shape)}. Use image[None] for (H, W), and move a last colour axis to the front."
+        )
+    if finite:
+        check_finite(batch, "The pixels")
+    return batch
+
+
+def check_scale(pictures: Tensor) -> None:
+    """By the mean, which strong noise does not move."""
+    sample = to_float(pictures[..., :: 1 + pictures.shape[-2] // 64, :: 1 + pictures.shape[-1] // 64])
+    if sample.any():
+        check_range(sample.abs().mean(), pictures.dtype)
+
+
+def video_blocks(frames: Frames) -> Iterator[Tensor]:
+    frames = frames.frames if isinstance(frames, Video) else frames
+    if isinstance(frames, str) or not isinstance(frames, Array | Iterable):
+        raise FluidModelError(f"Cannot take frames from a {type(frames).__name__}. Give a tensor, or open_video(path).")
+    first = None
+    for block in map(as_tensor, [frames] if isinstance(frames, Array) else frames):
+        check_pictures(block.shape)
+        first = block if first is None else first
+        if block.shape[1:] != first.shape[1:] or block.dtype != first.dtype:
+            raise FluidModelError("The blocks differ in size or type. A video has one frame size.")
+        yield from in_blocks(block) if len(block) else ()
+
+
+def known_flow(flow: Tensor) -> Tensor:
+    """(..., 2, H, W) as floats, NaN where either component is unknown."""
+    return flow.float().where((flow.abs() < UNKNOWN_FLOW).all(-3, keepdim=True), torch.nan)
 
 
 class Replay:

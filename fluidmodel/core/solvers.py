@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 Objective = Callable[[Tensor], tuple[Tensor, Tensor]]  # the value, (B,), and its gradient
+Linear = Callable[[Tensor], Tensor]
 _PAIRS = 4
 
 
@@ -62,12 +63,10 @@ def minimise(
     return x, gradient, curvature
 
 
-def conjugate_gradient(
-    multiply: Callable[[Tensor], Tensor], target: Tensor, inverse_diagonal: Tensor, tolerance: float, most: int
-) -> Tensor:
+def conjugate_gradient(multiply: Linear, target: Tensor, precondition: Linear, tolerance: float, most: int) -> Tensor:
     """Solve A·x = target for a positive definite A, until each item's residual has fallen by `tolerance`."""
     x, residual = torch.zeros_like(target), target.clone()
-    direction = residual * inverse_diagonal
+    direction = precondition(residual)
     size = dot(residual, direction)
     goal = size * tolerance**2
     for _ in range(most):
@@ -77,7 +76,7 @@ def conjugate_gradient(
         image = multiply(direction)
         length = (size / dot(direction, image)).where(active, 0)
         x.addcmul_(length, direction)
-        scaled = residual.addcmul_(length, image, value=-1) * inverse_diagonal
+        scaled = precondition(residual.addcmul_(length, image, value=-1))
         previous, size = size, dot(residual, scaled)
         direction = scaled.addcmul_((size / previous).where(active, 0), direction)
     return x

@@ -93,6 +93,16 @@ def total(builder: Any, strip: Any) -> Any:
     return _call(builder, "vector.reduce.fadd", ir.FloatType(), ir.FloatType()(0), strip, fastmath=("reassoc",))
 
 
+@_instruction(STRIP)
+def square_root(builder: Any, strip: Any) -> Any:
+    return _call(builder, "sqrt", _FLOATS, strip)
+
+
+@_instruction(STRIP)
+def if_at_most(builder: Any, value: Any, bound: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<=", value, bound), then, otherwise)
+
+
 def _define(operation: Any, name: str) -> None:
     apply = _instruction(STRIP)(lambda builder, first, second: getattr(builder, name)(first, second))
 

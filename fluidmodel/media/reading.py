@@ -87,6 +87,9 @@ class VideoReader:
     def seconds(self) -> float:
         return min(self.stop, self.source.seconds) - self.start
 
+    def shrink(self, widest: int | None) -> None:
+        self.framing = self.framing.at_width(min(self.framing.size[0], widest or self.framing.size[0]))
+
     def timed_blocks(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Blocks with their frames' own timestamps. A frame that fills a gap repeats its timestamp too."""
         convert = Converter(self.framing, self._first, keep_depth=self.dtype == torch.uint16)

@@ -50,6 +50,7 @@ class FieldOfExperts(nn.Module):
 
     size, frames, channels: the shape of a filter. Flow has 2 channels.
     group_size: each expert sees the sum of this many squared responses.
+    separate: each expert sees one channel, as in the published prior for flow. The groups take the channels in turn.
     adaptive: the form that is trained through the denoiser. Its groups overlap by learned weights, each has three
         Student-t terms, and those depend on the noise level `sigma`. A second such field in it fills holes.
 
@@ -58,6 +59,7 @@ class FieldOfExperts(nn.Module):
 
     KIND: ClassVar[str] = "prior"
     filter_means: Tensor
+    seen: Tensor
 
     def __init__(
         self,
@@ -67,6 +69,7 @@ class FieldOfExperts(nn.Module):
         channels: int = 1,
         frames: int = 1,
         group_size: int = 1,
+        separate: bool = False,
         adaptive: bool = False,
         seed: Seed = 0,
     ) -> None:
@@ -89,12 +92,15 @@ class FieldOfExperts(nn.Module):
                 f"This field is past the limit of {MAX_COEFFICIENTS} numbers. Use fewer or smaller filters."
             )
         self.n_filters, self.size, self.channels, self.frames, self.group_size = map(int, counts.values())
-        self.adaptive = bool(adaptive)
+        self.separate, self.adaptive = bool(separate), bool(adaptive)
+        self.flow_preset: str | None = None  # of the flow solver that it was trained through
         self.training_state: dict[str, Any] | None = None  # what `train_prior` needs to resume
 
         groups, shape = n_filters // group_size, (n_filters, channels, frames, size, size)
         self.weights = nn.Parameter((_wavelets if adaptive else _noise)(shape, group_size, cpu_generator(seed)))
         self.register_buffer("filter_means", torch.zeros(n_filters, channels, 1, 1, 1))  # not zero in some .foe files
+        seen = torch.eye(channels)[torch.arange(n_filters) // group_size % channels] if separate else torch.ones(1, 1)
+        self.register_buffer("seen", seen[..., None, None, None], persistent=False)
         members = torch.eye(groups).repeat_interleave(group_size, 1)
         if adaptive:
             self.membership = nn.Parameter(members + 0.025)
@@ -112,7 +118,7 @@ class FieldOfExperts(nn.Module):
 
     @property
     def settings(self) -> dict[str, Any]:
-        names = ("n_filters", "size", "channels", "frames", "group_size", "adaptive")
+        names = ("n_filters", "size", "channels", "frames", "group_size", "separate", "adaptive")
         return {name: getattr(self, name) for name in names}
 
     def extra_repr(self) -> str:
@@ -136,7 +142,7 @@ class FieldOfExperts(nn.Module):
         if channels not in (None, self.channels):
             raise FluidModelError(f"The prior has channels={self.channels}, but the input has {channels}.")
         weights = self.for_holes[0] if self.adaptive and holes else self.weights
-        filters = weights - weights.mean((2, 3, 4), keepdim=True) + self.filter_means
+        filters = (weights - weights.mean((2, 3, 4), keepdim=True) + self.filter_means) * self.seen
         if not self.adaptive:
             alphas = self.log_alphas.exp()[None, :, None]
             return Experts(filters, self.membership, alphas, torch.ones_like(alphas))
@@ -203,11 +209,11 @@ class FieldOfExperts(nn.Module):
 
     def save(self, path: PathLike) -> None:
         content = {"settings": self.settings, "weights": self.state_dict(), "training": self.training_state}
-        write_checkpoint(path, self.KIND, content)
+        write_checkpoint(path, self.KIND, content | {"flow_preset": self.flow_preset})
 
     @classmethod
     def from_checkpoint(cls, content: dict[str, Any]) -> "FieldOfExperts":
         field = cls(**content["settings"])
         field.load_state_dict(content["weights"])
-        field.training_state = content["training"]
+        field.training_state, field.flow_preset = content["training"], content.get("flow_preset")
         return field

@@ -42,7 +42,7 @@ def gibbs_step(experts: Experts, x: Tensor, generator: torch.Generator, *, free:
     change = conjugate_gradient(
         lambda v: held(spread(precisions * experts.responses(v), filters)).addcmul_(ridge, v),
         target,
-        1 / (diagonal + ridge),
+        (1 / (diagonal + ridge)).mul,
         _TOLERANCE,
         _MOST_ITERATIONS,
     )

@@ -13,12 +13,12 @@ from fluidmodel.priors.foe_file import read_foe
 
 Prior = FieldOfExperts | PathLike
 
-SHIPPED = ("natural", "water")
+SHIPPED = ("natural", "water", "rigid", "fluid")
 _WEIGHTS = Path(__file__).parent / "weights"
 
 
 def load_prior(source: PathLike, device: str | torch.device = "cpu") -> FieldOfExperts:
-    """`natural`, `water`, the prior.pt of a training run, or a `.foe` file."""
+    """One that ships, the prior.pt of a training run, or a `.foe` file."""
     target = resolve_device(device)
     if isinstance(source, str) and source.casefold() in SHIPPED:
         source = _WEIGHTS / f"{source.casefold()}.pt"

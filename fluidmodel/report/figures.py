@@ -14,7 +14,7 @@ from fluidmodel.core.frames import to_bytes
 Curves = Mapping[str, tuple[Tensor, Tensor]]  # label: (x, y)
 
 
-def _render(figure: Figure) -> Tensor:
+def render(figure: Figure) -> Tensor:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return torch.from_numpy(np.array(canvas.buffer_rgba())[..., :3]).permute(2, 0, 1)
@@ -34,7 +34,7 @@ def line_plots(panels: Mapping[str, Curves], x_label: str, *, log: bool = False)
         axes.set(title=title, xlabel=x_label, yscale="log" if log else "linear")
         axes.grid(alpha=0.3)
         axes.legend(fontsize="small")
-    return _render(figure)
+    return render(figure)
 
 
 def embedding_plots(embeddings: Mapping[str, Tensor], fps: float) -> Tensor:
@@ -47,7 +47,7 @@ def embedding_plots(embeddings: Mapping[str, Tensor], fps: float) -> Tensor:
         points = axes.scatter(*path.T, c=np.arange(len(path)) / fps, s=6)
         axes.tick_params(labelsize="x-small", pad=0)
     figure.colorbar(points, ax=figure.axes, label="seconds", shrink=0.7, pad=0.08)
-    return _render(figure)
+    return render(figure)
 
 
 def side_by_side(*clips: Tensor) -> Tensor:

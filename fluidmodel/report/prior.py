@@ -6,6 +6,7 @@ from torch.nn.functional import interpolate
 
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.report.figures import Curves, line_plots, ranked, sheet, signed_sheet
+from fluidmodel.report.flow import coloured, top_speed
 from fluidmodel.report.run import Run
 from fluidmodel.training.loop import Check
 
@@ -37,15 +38,20 @@ def show_check(report: Run, prior: FieldOfExperts, check: Check) -> None:
             report.scalar(name, value, check.step)
     experts = prior.experts()
     filters = experts.filters.transpose(2, 3).flatten(3)  # a filter's frames lie side by side
+    is_flow = prior.channels == 2
+    filters = torch.cat(filters.split(1, 1), 3) if is_flow else filters  # as do u and v
     report.picture("filters", signed_sheet(_enlarged(filters, 48), max(4, 12 // prior.frames)), check.step)
     alphas = experts.alphas[0].T
     terms = {f"term {index + 1}" if len(alphas) > 1 else "α": ranked(row) for index, row in enumerate(alphas)}
     report.picture("alphas", line_plots({"The experts' weights": terms}, "expert"), check.step)
 
     data, model = check.examples()
-    label = "denoised" if prior.adaptive else "samples"
+    label = "denoised" if prior.adaptive else "estimated" if prior.flow_preset else "samples"
     pairs = torch.stack([data, model], 1)[:16, :, :, data.shape[2] // 2]
-    if data.shape[-1] == prior.size:  # nothing holds a patch's mean
+    if is_flow:  # a crop's mean flow would hide what differs
+        pairs = pairs - pairs[:, :1].mean((3, 4), keepdim=True)
+        pairs = torch.stack([coloured(pair, top_speed(pair[0])) for pair in pairs])
+    elif data.shape[-1] == prior.size:  # nothing holds a patch's mean
         pairs = pairs - pairs.mean((3, 4), keepdim=True) + 0.5
     report.picture("samples", sheet(_enlarged(pairs.flatten(0, 1), 96), 8), check.step)
     curves = _histograms({"data": experts.responses(data), label: experts.responses(model)})

@@ -9,16 +9,14 @@ from torch.nn.functional import hardshrink
 
 from fluidmodel.core.devices import Seed, cpu_generator, full_precision
 from fluidmodel.core.errors import FluidModelError, check_positive
-from fluidmodel.core.frames import Array, Frames, to_float
+from fluidmodel.core.frames import Array, Frames, as_pictures, check_scale, to_float
 from fluidmodel.core.progress import progress
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.priors.loading import Prior, load_prior
 from fluidmodel.restoration.inputs import (
     Posterior,
-    as_pictures,
     as_result,
     check_effort,
-    check_scale,
     clip_tiles,
     is_grey,
     picture_prior,

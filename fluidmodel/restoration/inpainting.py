@@ -10,17 +10,15 @@ from torch import Tensor
 
 from fluidmodel.core.devices import Seed, cpu_generator, full_precision
 from fluidmodel.core.errors import FluidModelError
-from fluidmodel.core.frames import Array, Frames, as_mask, to_float
+from fluidmodel.core.frames import Array, Frames, as_mask, as_pictures, check_scale, to_float
 from fluidmodel.core.progress import progress
 from fluidmodel.core.tiles import Index
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.priors.loading import Prior
 from fluidmodel.restoration.inputs import (
     Posterior,
-    as_pictures,
     as_result,
     check_effort,
-    check_scale,
     clip_tiles,
     is_grey,
     picture_prior,

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from fluidmodel.core.errors import FluidModelError
-from fluidmodel.core.frames import Array, to_float
-from fluidmodel.restoration.inputs import as_pictures, check_scale, is_grey
+from fluidmodel.core.frames import Array, as_pictures, check_scale, to_float
+from fluidmodel.restoration.inputs import is_grey
 
 LEAST_SIGMA = 0.01
 _SIDE, _MOST_PATCHES = 7, 40_000

@@ -19,25 +19,32 @@ Data = Frames | Iterable[Frames]
 MEMORY_BYTES = 2**30
 _RUN = 48  # frames of a video that stay together
 _HELD_OUT_EVERY = 16
+_FLOW_CHANNELS = (2, 4)  # u and v, perhaps with two pictures. They have no range, and are NaN where unknown.
+_REDRAWS = 200
 
 
-def _blocks(source: object) -> Iterator[Tensor]:
+def sources_of(data: Data) -> Iterable[Frames]:
+    several = isinstance(data, Iterable) and not isinstance(data, str) and not hasattr(data, "fps")
+    return data if several and not (isinstance(data, Array) and data.ndim != 5) else [data]  # type: ignore[return-value,list-item]
+
+
+def blocks_of(source: object) -> Iterator[Tensor]:
     source = source.frames if isinstance(source, Video) else source
     for block in map(as_tensor, source if isinstance(source, Iterable) and hasattr(source, "fps") else [source]):
         if block.ndim not in (3, 4):
             raise FluidModelError(
                 f"Training data is images (C, H, W) or frames (T, C, H, W), not {tuple(block.shape)}."
             )
-        check_finite(block, "The training pictures")
+        if block.shape[-3] not in _FLOW_CHANNELS:
+            check_finite(block, "The training pictures")
         yield (block[None] if block.ndim == 3 else block).cpu()
 
 
 def _pieces(data: Data, length: int) -> Iterator[Tensor]:
     """Runs of at most `length` consecutive frames."""
-    several = isinstance(data, Iterable) and not isinstance(data, str) and not hasattr(data, "fps")
-    for source in data if several and not (isinstance(data, Array) and data.ndim != 5) else [data]:  # type: ignore[union-attr]
+    for source in sources_of(data):
         run: list[Tensor] = []
-        for frame in (frame for block in _blocks(source) for frame in block):
+        for frame in (frame for block in blocks_of(source) for frame in block):
             run.append(frame)
             if len(run) == length:
                 yield torch.stack(run)
@@ -63,6 +70,15 @@ class Crops:
 
     def draw(self, batch: int, shape: tuple[int, int, int], generator: torch.Generator, *, shrink: int = 1) -> Tensor:
         """With `shrink`, each crop is as if filmed from up to that many times as far, and as much faster."""
+        crops = self._draw(batch, shape, generator, shrink)
+        for _ in range(_REDRAWS):
+            unknown = crops.flatten(1).isnan().any(1)
+            if self.channels != 2 or not unknown.any():
+                return crops
+            crops[unknown] = self._draw(int(unknown.sum()), shape, generator, shrink)
+        raise FluidModelError(f"Too few crops of {shape[2]} × {shape[1]} have a known flow all over. Lower the crop.")
+
+    def _draw(self, batch: int, shape: tuple[int, int, int], generator: torch.Generator, shrink: int) -> Tensor:
         extent = torch.tensor(shape)
         chosen = torch.multinomial(self.sizes.prod(1).double(), batch, replacement=True, generator=generator)
         room = self.sizes[chosen] // extent
@@ -89,7 +105,7 @@ def gather(data: Data, channels: int, shape: tuple[int, int, int], generator: to
             raise FluidModelError(f"The prior has channels={channels}, but a training picture has {piece.shape[1]}.")
         if len(piece) < shape[0] or min(piece.shape[2:]) < shape[1]:
             continue
-        if channels != 2 and (first := to_float(piece[0])).any():  # flow has no range
+        if channels not in _FLOW_CHANNELS and (first := to_float(piece[0])).any():
             check_range(first, piece.dtype)
         heapq.heappush(kept, (float(torch.rand((), generator=generator)), next(order), piece))
         size += piece.nbytes

@@ -1,6 +1,8 @@
 """What the training loop asks of a method."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -30,6 +32,16 @@ class Learner(ABC):
     @abstractmethod
     def examples(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Clips (B, C, T, H, W) of data, and the model's counterparts."""
+
+    def validate(self, crops: Crops, seed: int) -> dict[str, float]:
+        """Figures of the method's own, on held-out crops."""
+        return {}
+
+    def clip(self, parameters: Sequence[Tensor], name: str) -> None:
+        """Keep their gradient under twice its usual length. A crop near a bifurcation can give a huge one."""
+        typical = self.memory.get(name, math.inf)
+        norm = min(float(torch.nn.utils.clip_grad_norm_(parameters, 2 * typical)), 2 * typical)
+        self.memory[name] = norm if typical == math.inf else 0.9 * typical + 0.1 * norm
 
     def descend(self, rate: float) -> None:
         gradients = [value.grad for group in self.optimiser.param_groups for value in group["params"]]

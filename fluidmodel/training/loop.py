@@ -18,10 +18,12 @@ from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.restoration.posterior import default_iterations, most_probable, regulariser
 from fluidmodel.training.contrastive import ContrastiveDivergence
 from fluidmodel.training.crops import Crops, Data, gather
+from fluidmodel.training.flow_data import flow_examples
 from fluidmodel.training.learner import Diverged, Learner
+from fluidmodel.training.through_flow import ThroughFlow
 from fluidmodel.training.through_solver import ThroughSolver
 
-Method = ContrastiveDivergence | ThroughSolver
+Method = ContrastiveDivergence | ThroughSolver | ThroughFlow
 
 VALIDATION_SIGMA = 25.0
 _CHECK_EVERY = 250
@@ -79,7 +81,8 @@ def train_prior(
     """Train `prior` in place, on its device, and return it.
 
     data: images (N, C, H, W), a video, or a list of images and videos of any sizes. For a prior in space and time a
-        tensor is one clip. Every 16th image, or run of frames, is held out.
+        tensor is one clip. Every 16th image, or run of frames, is held out. For flow it is fields (2, H, W), NaN
+        where unknown, or the clips of `synthetic_flows`.
     method: by default `ThroughSolver()` for an adaptive field, and `ContrastiveDivergence()` for any other.
     steps: in place of the method's.
     resume: go on from the prior's last check. With the same steps and threads, the end is that of an unbroken run.
@@ -90,7 +93,9 @@ def train_prior(
         )
     method = method or (ThroughSolver() if prior.adaptive else ContrastiveDivergence())
     if not isinstance(method, Method):
-        raise FluidModelError(f"method must be a ContrastiveDivergence() or a ThroughSolver(), not {method!r}.")
+        raise FluidModelError(
+            f"method must be a ContrastiveDivergence(), ThroughSolver() or ThroughFlow(), not {method!r}."
+        )
     prior.float().requires_grad_()
     method = method if steps is None else replace(method, steps=steps)
     for name, least in (("steps", 1), ("batch", 1), ("crop", prior.size)):
@@ -98,7 +103,9 @@ def train_prior(
     method.check(prior)
     generator = cpu_generator(seed)
     base_seed = draw_seed(generator)
-    training, validation = gather(data, prior.channels, method.shape(prior), generator)
+    channels = 4 if isinstance(method, ThroughFlow) else prior.channels
+    data = flow_examples(data, pictures=channels == 4, seed=base_seed) if prior.channels == 2 else data
+    training, validation = gather(data, channels, method.shape(prior), generator)
     learner = method.learner(prior, training, generator)
     settings = {key: value for key, value in asdict(method).items() if key != "steps"}
     identity = {"method": type(method).__name__, "seed": base_seed, "data set": training.fingerprint(), **settings}
@@ -117,6 +124,7 @@ def train_prior(
         prior.training_state, good = state, copy.deepcopy(prior.state_dict())
         if on_check:
             figures = {name: fmean(log[name] for log in logs if name in log) for name in sorted(set().union(*logs))}
+            figures |= learner.validate(validation, base_seed)
             on_check(Check(step, figures, score, lambda: learner.examples(cpu_generator(base_seed))))
 
     step, logs = state["step"], []

@@ -143,9 +143,7 @@ class _SolverLearner(Learner):
         (0.05 * (stiffness / _STIFFEST).clamp_min(1).log().square().mean()).backward()
 
         task, parts = "holes" if holes else "noise", self.prior.trained_parts(holes)
-        typical = self.memory.get(task, math.inf)  # a crop near a bifurcation can give a huge gradient
-        norm = min(float(torch.nn.utils.clip_grad_norm_(parts, 2 * typical)), 2 * typical)
-        self.memory[task] = norm if typical == math.inf else 0.9 * typical + 0.1 * norm
+        self.clip(parts, task)
         self.descend(rate)
         with torch.no_grad():  # only their direction counts, and a step's size is relative to their length
             parts[0].copy_(self.prior.experts(holes=holes).filters)

@@ -1,0 +1,1 @@
+"""Optical flow: data terms, spatial terms, the solver and scores."""

@@ -1,0 +1,27 @@
+"""How far the pictures themselves bear out a flow."""
+
+import torch
+from torch import Tensor
+
+from fluidmodel.core.frames import luma
+from fluidmodel.core.pyramids import smoothed
+from fluidmodel.flow.data_term import LEAST_NOISE, Pair
+from fluidmodel.flow.settings import Settings
+from fluidmodel.flow.solver import standardised
+
+_WINDOW = 2.0  # pixels
+_TOLERANCE = 0.5  # pixels
+
+
+def confidence(first: Tensor, second: Tensor, flow: Tensor) -> Tensor:
+    """1 / (1 + (d / 0.5 px)²), (B, H, W), and 0 where the flow leaves the picture.
+
+    d is the shift, along the direction of least texture, that would change a small window as much as it still differs.
+    """
+    pair = Pair(*luma(standardised(first, second)).chunk(2), Settings(blur=0.7, gradients=0))
+    pair.measure(flow)
+    _, residual, in_view = pair.compared(flow)
+    x, y = pair.first[:, 1:2], pair.first[:, 2:3]
+    xx, xy, yy, square, mean = smoothed(torch.cat([x * x, x * y, y * y, residual**2, residual], 1), _WINDOW).unbind(1)
+    texture = ((xx + yy) / 2 - torch.hypot((xx - yy) / 2, xy)).clamp_min_(0) * _TOLERANCE**2
+    return texture / (texture + (square - mean**2).clamp_min_(0) + LEAST_NOISE**2) * in_view[:, 0]

@@ -1,0 +1,123 @@
+"""The data term ρ(wᵀJw), where w = (du, dv, 1) is a step from the present flow.
+
+A motion tensor J is held as its six entries uu, uv, vv, ut, vt and tt, (B, 6, H, W).
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fluidmodel.core.pyramids import pixel_grid, smoothed
+from fluidmodel.flow.settings import POWERS, Settings
+from fluidmodel.kernels.splines import spline_coefficients, spline_jet
+
+# Pictures have a deviation of 1 here.
+LEAST_NOISE = 0.012
+_SLIP = 0.2  # pixels by which a picture may be off where the flow is right. It keeps strong edges from ruling.
+_OWN = 0.7  # the first frame's share of a derivative. The second's noise varies with the flow, and would bias it.
+_SAMPLES = 3000
+_DAMPING = 1e-3  # of a step, where nothing else holds it
+_SLOPES = ((1, 2), (3, 4), (4, 5))  # in a jet, of the brightness and of its two derivatives
+
+
+class Lighting(NamedTuple):
+    """first ≈ gain·second + offset, and the deviation of what is left in the brightness and its two derivatives."""
+
+    gain: Tensor  # (B, 1, 1, 1)
+    offset: Tensor
+    noise: Tensor  # (B, 3, 1, 1)
+
+
+def _median(values: Tensor, weights: Tensor) -> Tensor:
+    """Of (B, C, N) values under (B, 1, N) weights, as (B, C, 1)."""
+    values, order = values.sort(2)
+    below = weights.expand_as(values).gather(2, order).cumsum(2)
+    return values.gather(2, (below < below[..., -1:] / 2).sum(2, keepdim=True))
+
+
+class Pair:
+    """Two grey pictures (B, 1, H, W) at one level of the pyramid."""
+
+    def __init__(self, first: Tensor, second: Tensor, settings: Settings) -> None:
+        self.settings, self.grid = settings, pixel_grid(*first.shape[2:], first.device)
+        self.first = spline_jet(spline_coefficients(first, settings.blur), self.grid.expand(len(first), -1, -1, -1))
+        self.second = spline_coefficients(second, settings.blur)
+        self.lighting = Lighting(first.new_ones(1, 1, 1, 1), first.new_zeros(1, 1, 1, 1), first.new_zeros(1, 3, 1, 1))
+        self.constraints = 3 if settings.gradients else 1
+        self.weights = first.new_empty(0)
+
+    def in_view(self, points: Tensor) -> Tensor:
+        """1 where a point of the second picture lies inside it, and 0 outside, (B, 1, h, w)."""
+        room = torch.minimum(points, self.grid[:, -1:, -1:] - points)
+        return torch.minimum(room[:, :1], room[:, 1:]).add_(0.5).clamp_(0, 1)
+
+    def measure(self, flow: Tensor) -> None:
+        """Set the lighting and each constraint's weight, from some pixels under this flow."""
+        count, variance = self.constraints, self.first.new_full((), LEAST_NOISE**2)
+        if self.settings.adapt:
+            stride = max(1, int(math.sqrt(flow[0, 0].numel() / _SAMPLES)))
+            some = ..., slice(None, None, stride), slice(None, None, stride)
+            points = self.grid[some] + flow[some]
+            first, second = self.first[:, :3][some].flatten(2), spline_jet(self.second, points)[:, :3].flatten(2)
+            contrast, other = (torch.hypot(jet[:, 1:2], jet[:, 2:]) + 1e-6 for jet in (first, second))
+            weights = self.in_view(points).flatten(2) * (contrast * other).sqrt()
+            gain = _median(contrast / other, weights)
+            weights = weights.clamp(1e-12, 0.05)  # blank parts say nothing of the noise
+            residuals = first - gain * second
+            offset = _median(residuals[:, :1], weights)
+            residuals[:, :1] -= offset
+            # The geometric mean of |r| is robust, and is 0.53 of a Gaussian's deviation.
+            noise = ((residuals.abs() + 5e-4).log() * weights).sum(2, keepdim=True).div(
+                weights.sum(2, keepdim=True)
+            ).exp() / 0.53
+            self.lighting = Lighting(gain[..., None], offset[..., None], noise[..., None])
+            slopes = torch.stack([torch.hypot(self.first[:, x], self.first[:, y]) for x, y in _SLOPES[:count]], 1)
+            variance = torch.addcmul(variance + self.lighting.noise[:, :count].square(), slopes, slopes, value=_SLIP**2)
+        shares = flow.new_tensor([1, self.settings.gradients, self.settings.gradients][:count])
+        self.weights = shares.view(-1, 1, 1) / variance
+
+    def compared(self, flow: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The second picture's jet, warped and lit as the first; the residuals; and which pixels stay in view."""
+        points, count = self.grid + flow, self.constraints
+        second = spline_jet(self.second, points).mul_(self.lighting.gain)
+        second[:, :1] += self.lighting.offset
+        return second, second[:, :count] - self.first[:, :count], self.in_view(points)
+
+    def misfit(self, flow: Tensor) -> Tensor:
+        """J's last entry alone, as if every pixel were in view."""
+        residuals = self.compared(flow)[1]
+        return residuals.mul_(residuals).mul_(self.weights).sum(1, keepdim=True)
+
+    def tensor(self, flow: Tensor) -> Tensor:
+        """J = Σ weight·(fx, fy, ft)(fx, fy, ft)ᵀ over the constraints f, smoothed over the window."""
+        jet, residuals, in_view = self.compared(flow)
+        jet.lerp_(self.first, _OWN)
+        tensor = torch.zeros_like(jet)
+        for weight, residual, (x, y) in zip(
+            (self.weights * in_view).unbind(1), residuals.unbind(1), _SLOPES, strict=False
+        ):
+            terms = jet[:, x], jet[:, y], residual
+            weighted = [weight * term for term in terms]
+            for entry, (row, column) in enumerate(((0, 0), (0, 1), (1, 1), (0, 2), (1, 2), (2, 2))):
+                tensor[:, entry].addcmul_(weighted[row], terms[column])
+        if not self.settings.window:
+            return tensor
+        flow = flow - flow.mean((2, 3), keepdim=True)  # for float32's sake
+        return moved(smoothed(moved(tensor, -flow), self.settings.window), flow)  # a window shares one whole flow
+
+
+def moved(tensor: Tensor, step: Tensor) -> Tensor:
+    """The same quadratic, about a flow that is `step` further."""
+    slope = (tensor[:, :2] * step[:, :1]).addcmul_(tensor[:, 1:3], step[:, 1:]).add_(tensor[:, 3:5])
+    value = ((slope + tensor[:, 3:5]) * step).sum(1, keepdim=True).add_(tensor[:, 5:])
+    return torch.cat([tensor[:, :3], slope, value.clamp_min_(0)], 1)
+
+
+def quadratic(tensor: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
+    """The 2 × 2 blocks and the force of the quadratic that touches the data term at a step of zero."""
+    weighted = tensor[:, :5] * (tensor[:, 5:] / 2).add_(settings.data_scale**2).pow_(-POWERS[settings.data_penalty])
+    blocks = weighted[:, :3]
+    blocks[:, ::2].mul_(1 + 1e-5).add_(_DAMPING)  # the factor keeps a block of rank 1 invertible in float32
+    return blocks, weighted[:, 3:].neg_()

@@ -1,0 +1,79 @@
+"""What the solver minimises and how, and the named choices of that."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from fluidmodel.core.errors import FluidModelError, check_count, check_positive
+
+# A penalty ρ(q) of scale ε has the slope (ε² + q/2)^−power / 2.
+POWERS = {"quadratic": 0.0, "charbonnier": 0.5, "lorentzian": 1.0}
+SPATIAL_TERMS = ("none", "first_order", "experts")
+_MOST = {"blur": 20, "window": 50, "neighbours": 15, "median": 30, "ratio": 0.95, "candidates": 32, "relax": 4}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Σ ρ(wᵀJw) + weight · spatial term. docs/flow.md explains each."""
+
+    data_penalty: str = "charbonnier"
+    data_scale: float = 0.7
+    blur: float = 0.8
+    window: float = 0.0
+    neighbours: int = 0
+    steadiness: float = 0.15
+    gradients: float = 1.5
+    adapt: bool = True
+
+    spatial: str = "first_order"
+    spatial_penalty: str = "charbonnier"
+    spatial_scale: float = 0.015
+    weight: float = 1.0
+
+    ratio: float = 0.7
+    relax: float = 2.0
+    warps: int = 3
+    iterations: int = 12
+    candidates: int = 8
+    median: int = 9
+
+    def __post_init__(self) -> None:
+        for name, options in (("data_penalty", POWERS), ("spatial_penalty", POWERS), ("spatial", SPATIAL_TERMS)):
+            if getattr(self, name) not in tuple(options):
+                raise FluidModelError(f"{name} must be one of {', '.join(options)}, not {getattr(self, name)!r}.")
+        for name, least in (("neighbours", 0), ("candidates", 0), ("median", 0), ("warps", 1), ("iterations", 1)):
+            check_count(name, getattr(self, name), least)
+        for name in ("data_scale", "spatial_scale", "weight", "ratio", "steadiness"):
+            check_positive(name, getattr(self, name))
+        for name in ("blur", "window", "gradients", "relax"):
+            check_positive(name, getattr(self, name), or_zero=True)
+        for name, most in _MOST.items():
+            if getattr(self, name) > most:
+                raise FluidModelError(f"{name}={getattr(self, name)} is past the limit of {most}. Lower it.")
+        if self.spatial == "none" and not self.window:
+            raise FluidModelError("With no spatial term, one pixel cannot tell its flow. Give a window, such as 4.")
+
+    def changed(self, **changes: Any) -> "Settings":
+        names = [field.name for field in fields(self)]
+        if unknown := changes.keys() - names:
+            raise FluidModelError(f"There is no flow setting {min(unknown)!r}. The settings are {', '.join(names)}.")
+        return replace(self, **changes)
+
+
+PRESETS = {
+    "rigid": Settings(spatial="experts", spatial_penalty="lorentzian", weight=0.015, relax=2.5, neighbours=4),
+    "fluid": Settings(
+        spatial="experts",
+        spatial_penalty="lorentzian",
+        weight=0.07,
+        median=0,
+        candidates=0,
+        ratio=0.65,
+        warps=2,
+        iterations=30,
+        blur=0.5,
+        gradients=0.2,
+        relax=0.4,
+        window=1.0,
+        neighbours=4,
+    ),
+}
