@@ -130,6 +130,26 @@ def prior_paths(device, width):
         yield f"fit a prior, 60 steps, {getattr(method, 'sampler', 'solver')} (dB lost)", train, float, 0
 
 
+def flow_paths(device, width):
+    """The same for optical flow, on pictures twice as wide: 720p by default. The error is from the CPU's flow."""
+    size = {"width": 2 * width, "height": 9 * width // 8}
+    for kind, presets in (("rigid", ("rigid", "fast", "clg")), ("fluid", ("fluid",))):
+        frames = next(fm.synthetic_flows(kind, 1, frames=5, **size)).frames
+        calls = {f"optical_flow, {name}": lambda x, name=name: fm.optical_flow(*x[:2], name) for name in presets}
+        calls[f"video_flow, {kind}, 4 pairs"] = lambda x, kind=kind: fm.video_flow(x, kind, confidence=True).flow
+        for name, call in calls.items():
+            error = lambda x, call=call, frames=frames: float(fm.endpoint_error(x.cpu(), call(frames)).median())  # noqa: E731
+            yield name, lambda call=call, frames=frames: call(frames.to(device)), error, 0.01
+
+    def train():
+        prior, checks = fm.FieldOfExperts(18, 5, channels=2, group_size=3).to(device), []
+        method = fm.ThroughFlow(steps=60, crop=64, preset="fluid")
+        fm.train_prior(prior, fm.synthetic_flows("fluid", 20, width=96, height=96), method, on_check=checks.append)
+        return checks[-1].figures["validation_endpoint_error"] / checks[0].figures["validation_endpoint_error"]
+
+    yield "fit a flow prior, 60 steps (share of the error left)", train, float, 1
+
+
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--device", default="cuda", type=torch.device)
@@ -139,7 +159,7 @@ def main():
     header("path", "seconds", "error", "check")
     failures = 0
     for name, call, error_of, allowed in chain(
-        *(f(options.device, options.width) for f in (surface_paths, prior_paths))
+        *(f(options.device, options.width) for f in (surface_paths, prior_paths, flow_paths))
     ):
         took, result = seconds(call, 1 if name.startswith("fit") else 3)
         error = error_of(result)

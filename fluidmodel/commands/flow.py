@@ -48,7 +48,7 @@ def _errors(flow: Tensor, file: Path) -> dict[str, float]:
     truth = read_flow(file)
     if truth.isnan().all():
         raise FluidModelError(f"{file} marks every pixel as unknown. Give a truth with some known flow.")
-    return {f"{score.__name__}": float(score(flow, truth).nanmean()) for score in (endpoint_error, angular_error)}
+    return {score.__name__: float(score(flow, truth).nanmean()) for score in (endpoint_error, angular_error)}
 
 
 def _results(estimator: FlowEstimator, footage: Footage) -> Iterator[tuple[Tensor, Tensor]]:
@@ -59,6 +59,10 @@ def _results(estimator: FlowEstimator, footage: Footage) -> Iterator[tuple[Tenso
         else estimator.video(footage.frames, confidence=True)
     )
     return ((flow[0].cpu(), confidence[0].cpu()) for flow, confidence in results)
+
+
+def _pairs(count: int) -> str:
+    return f"{count} pair{'s' * (count > 1)}"
 
 
 def run(config: FlowConfig, report: Run, device: torch.device) -> list[str]:
@@ -108,15 +112,15 @@ def run(config: FlowConfig, report: Run, device: torch.device) -> list[str]:
     scores = {key: sum(pair[key] for pair in errors.values()) / len(errors) for key in next(iter(errors.values()), {})}
     summary = {"pairs": count, "mean_speed": float(speeds.mean()), "mean_confidence": float(confidence.mean())}
     report.metrics({**summary, "top_speed": speed, **scores, "errors": errors, "settings": asdict(estimator.settings)})
-    files = ["flow/", "flow.mp4"] if writers else ["flow.flo", "flow.png"]
+    flo, colour = ("flow/", "flow.mp4") if writers else ("flow.flo", "flow.png")
     lines = [
-        f"The flow of {count} pair{'s' * (count > 1)} of frames: {', '.join(files[not config.save_flo :])}, mean_flow.png and confidence.png.",
-        f"The mean speed is {summary['mean_speed']:.2f} px a frame, and the mean confidence {summary['mean_confidence']:.2f}. "
-        f"Full colour means {speed:.2g} px.",
+        f"The flow of {_pairs(count)}: {f'{flo}, ' * config.save_flo}{colour}, mean_flow.png and confidence.png.",
+        f"The mean speed is {summary['mean_speed']:.2f} px a frame, and full colour means {speed:.3g}. "
+        f"The mean confidence is {summary['mean_confidence']:.2f}.",
     ]
     if errors:
         lines.append(
-            f"Against the truth of {len(errors)} pair{'s' * (len(errors) > 1)}, the endpoint error is "
+            f"Against the truth of {_pairs(len(errors))}, the endpoint error is "
             f"{scores['endpoint_error']:.3f} px and the angular error {scores['angular_error']:.2f}°."
         )
     return lines

@@ -1,7 +1,7 @@
 """`train_prior`: learn a field of experts from images, video or flow fields."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import torch
@@ -84,7 +84,7 @@ def run(config: TrainPriorConfig, report: Run, device: torch.device) -> list[str
     is_flow, sample = _is_flow(names, config), FlowSample(config.seed)
     if config.width is not None:
         check_count("width", config.width)
-    method, shape = _method(config, is_flow), asdict(config.prior) | ({"channels": 2} if is_flow else {})
+    method, shape = _method(config, is_flow), asdict(replace(config.prior, channels=2) if is_flow else config.prior)
     prior = FieldOfExperts(**shape, adaptive=isinstance(method, ThroughSolver), seed=config.seed)
     if config.resume is not None:
         wanted, prior = prior.settings, open_checkpoint(config.resume, FieldOfExperts)
@@ -114,6 +114,7 @@ def run(config: TrainPriorConfig, report: Run, device: torch.device) -> list[str
         )
     if (key := "validation_endpoint_error") in last.figures:
         lines.append(
-            f"The flow of held-out crops is off by {last.figures[key]:.3f} px ({first.figures[key]:.3f} px at step {first.step})."
+            f"The flow of held-out crops is off by {last.figures[key]:.3f} px "
+            f"({first.figures[key]:.3f} px at step {first.step})."
         )
     return lines + ["The statistics of the flow fields: pictures/statistics.png"] * bool(statistics)

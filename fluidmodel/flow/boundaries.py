@@ -12,7 +12,7 @@ from fluidmodel.flow.data_term import Pair
 from fluidmodel.kernels.medians import weighted_median
 
 _NEAREST, _FARTHEST = 12.0, 80.0  # pixels to the neighbours whose flow is tried
-_MARGIN = 0.1  # the share by which such a flow must fit better
+_MARGIN, _LEAST_GAIN = 0.1, 0.2  # the share and the amount by which such a flow must fit better
 _LEAST_CHANGE = 0.5  # pixels
 _WORST_FIT = 10.0
 _SPREAD = 1.0  # pixels over which a misfit is averaged
@@ -27,7 +27,7 @@ def mean_misfit(misfit: Tensor) -> Tensor:
 
 def borrowed(pair: Pair, flow: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Each pixel takes the flow of a distant one, if that fits clearly better. Also returns the mean misfit."""
-    best, result = mean_misfit(pair.misfit(flow)).mul_(1 - _MARGIN), flow
+    best, result = mean_misfit(pair.misfit(flow)).mul_(1 - _MARGIN).sub_(_LEAST_GAIN), flow
     for index in range(count):
         distance = _NEAREST * (_FARTHEST / _NEAREST) ** ((index + 0.5) / count)
         turn, reach = index * math.pi * (3 - math.sqrt(5)), min(distance, min(flow.shape[2:]) / 2)
@@ -36,7 +36,7 @@ def borrowed(pair: Pair, flow: Tensor, count: int) -> tuple[Tensor, Tensor]:
         misfit = mean_misfit(pair.misfit(candidate))
         better = (misfit < best) & ((candidate - flow).square_().sum(1, keepdim=True) > _LEAST_CHANGE**2)
         result, best = candidate.where(better, result), misfit.where(better, best)
-    return result, best
+    return result, best.clamp_min_(0)
 
 
 @lru_cache(8)

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from fluidmodel.core.frames import luma
 from fluidmodel.core.pyramids import smoothed
 from fluidmodel.flow.data_term import LEAST_NOISE, Pair
 from fluidmodel.flow.settings import Settings
@@ -18,7 +17,7 @@ def confidence(first: Tensor, second: Tensor, flow: Tensor) -> Tensor:
 
     d is the shift, along the direction of least texture, that would change a small window as much as it still differs.
     """
-    pair = Pair(*luma(standardised(first, second)).chunk(2), Settings(blur=0.7, gradients=0))
+    pair = Pair(standardised(first, second), Settings(blur=0.7, gradients=0))
     pair.measure(flow)
     _, residual, in_view = pair.compared(flow)
     x, y = pair.first[:, 1:2], pair.first[:, 2:3]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fluidmodel.core.frames import luma
 from fluidmodel.core.pyramids import pixel_grid, smoothed
 from fluidmodel.flow.settings import POWERS, Settings
 from fluidmodel.kernels.splines import spline_coefficients, spline_jet
@@ -38,10 +39,11 @@ def _median(values: Tensor, weights: Tensor) -> Tensor:
 
 
 class Pair:
-    """Two grey pictures (B, 1, H, W) at one level of the pyramid."""
+    """One level of the pyramid, from (2·B, C, H, W): the first pictures, and then the second ones."""
 
-    def __init__(self, first: Tensor, second: Tensor, settings: Settings) -> None:
-        self.settings, self.grid = settings, pixel_grid(*first.shape[2:], first.device)
+    def __init__(self, pictures: Tensor, settings: Settings) -> None:
+        first, second = luma(pictures).chunk(2)
+        self.settings, self.grid = settings, pixel_grid(first.shape[2], first.shape[3], first.device)
         self.first = spline_jet(spline_coefficients(first, settings.blur), self.grid.expand(len(first), -1, -1, -1))
         self.second = spline_coefficients(second, settings.blur)
         self.lighting = Lighting(first.new_ones(1, 1, 1, 1), first.new_zeros(1, 1, 1, 1), first.new_zeros(1, 3, 1, 1))

@@ -12,7 +12,7 @@ from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import Array, Frames, as_pictures, check_finite, check_scale, luma, to_float, video_blocks
 from fluidmodel.flow.confidence import confidence as confidence_of
 from fluidmodel.flow.neighbours import Solved, with_neighbours
-from fluidmodel.flow.settings import PRESETS, Settings
+from fluidmodel.flow.settings import PRESETS, PRIORS, Settings
 from fluidmodel.flow.solver import solve
 from fluidmodel.flow.spatial_term import check_flow_prior, spatial_term
 from fluidmodel.priors.field import FieldOfExperts
@@ -27,17 +27,21 @@ class Flow(NamedTuple):
     confidence: Tensor
 
 
-def _settings(preset: str | None, prior: FieldOfExperts | None, changes: dict[str, Any]) -> Settings:
-    if preset is None:
-        preset = "rigid" if prior is None else prior.flow_preset or "roth_black"
-    if not isinstance(preset, str) or preset.casefold() not in PRESETS:
+def _chosen(preset: str | None, prior: Prior | None, changes: dict[str, Any]) -> tuple[Settings, FieldOfExperts | None]:
+    """Either of a preset and a prior implies the other. A prior that saw no solver is of the published kind."""
+    field = None if prior is None else as_prior(prior)
+    if field is not None:
+        check_flow_prior(field)
+    implied = "rigid" if field is None else field.flow_preset or "roth_black"
+    name = implied if preset is None else str(preset).casefold()
+    if name not in PRESETS:
         raise FluidModelError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}.")
-    settings = PRESETS[preset.casefold()].changed(**changes)
-    if settings.spatial != "experts" and prior is not None:
-        raise FluidModelError(
-            f"A prior is not used with preset={preset} and spatial={settings.spatial}. Leave one out."
-        )
-    return settings
+    settings = PRESETS[name].changed(**changes)
+    if settings.spatial == "experts":
+        return settings, field or as_prior(PRIORS.get(name, "rigid"))
+    if field is not None:
+        raise FluidModelError(f"A prior is not used with preset={name} and spatial={settings.spatial}. Leave one out.")
+    return settings, None
 
 
 def _check_size(first: Tensor, second: Tensor, least: int) -> None:
@@ -59,15 +63,7 @@ class FlowEstimator:
     def __init__(
         self, preset: str | None, prior: Prior | None, changes: dict[str, Any], device: torch.device | None = None
     ) -> None:
-        self.prior, self.device = None if prior is None else as_prior(prior), device
-        if self.prior is not None:
-            check_flow_prior(self.prior)
-        self.settings = _settings(preset, self.prior, changes)
-        if self.prior is None and self.settings.spatial == "experts":
-            name = (preset or "rigid").casefold()
-            if name not in ("rigid", "fast", "fluid"):
-                raise FluidModelError(f"preset={preset} has no prior of its own. Train one, and give it as prior=.")
-            self.prior = as_prior("fluid" if name == "fluid" else "rigid")
+        (self.settings, self.prior), self.device = _chosen(preset, prior, changes), device
 
     def _batch(self, frame: Tensor) -> int:
         return max(1, _BATCH_PIXELS.get((self.device or frame.device).type, 1) // frame.shape[-2:].numel())

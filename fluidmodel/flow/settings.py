@@ -17,20 +17,20 @@ class Settings:
 
     data_penalty: str = "charbonnier"
     data_scale: float = 0.7
-    blur: float = 0.8
+    blur: float = 0.85
     window: float = 0.0
-    neighbours: int = 0
+    neighbours: int = 4
     steadiness: float = 0.15
     gradients: float = 1.5
     adapt: bool = True
 
-    spatial: str = "first_order"
-    spatial_penalty: str = "charbonnier"
+    spatial: str = "experts"
+    spatial_penalty: str = "lorentzian"
     spatial_scale: float = 0.015
-    weight: float = 1.0
+    weight: float = 450.0
 
     ratio: float = 0.7
-    relax: float = 2.0
+    relax: float = 3.0
     warps: int = 3
     iterations: int = 12
     candidates: int = 8
@@ -59,21 +59,52 @@ class Settings:
         return replace(self, **changes)
 
 
+_RIGID = Settings()
+_FLUID = Settings(
+    blur=0.5,
+    window=1.0,
+    gradients=0.2,
+    weight=400.0,
+    ratio=0.65,
+    relax=0.4,
+    warps=2,
+    iterations=30,
+    candidates=0,
+    median=0,
+)
+_CLG = Settings(
+    data_scale=1.0,
+    blur=1.0,
+    window=1.0,
+    neighbours=0,
+    gradients=0,
+    adapt=False,
+    spatial="first_order",
+    spatial_penalty="charbonnier",
+    weight=20.0,
+    ratio=0.5,
+    relax=0,
+    warps=5,
+    iterations=40,
+    candidates=0,
+    median=0,
+)
+_LINEAR = _CLG.changed(data_penalty="quadratic", spatial_penalty="quadratic", weight=1000.0)
+
 PRESETS = {
-    "rigid": Settings(spatial="experts", spatial_penalty="lorentzian", weight=0.015, relax=2.5, neighbours=4),
-    "fluid": Settings(
-        spatial="experts",
-        spatial_penalty="lorentzian",
-        weight=0.07,
-        median=0,
-        candidates=0,
-        ratio=0.65,
-        warps=2,
-        iterations=30,
-        blur=0.5,
-        gradients=0.2,
-        relax=0.4,
-        window=1.0,
-        neighbours=4,
+    "rigid": _RIGID,
+    "fast": _RIGID.changed(ratio=0.5, warps=2, iterations=8, candidates=3, neighbours=0),
+    "fluid": _FLUID,
+    "rigid_first_order": _RIGID.changed(spatial="first_order", spatial_penalty="charbonnier", weight=3.0),
+    "fluid_first_order": _FLUID.changed(spatial="first_order", spatial_penalty="charbonnier", weight=2.0),
+    "lucas_kanade": _LINEAR.changed(spatial="none", window=4.0),
+    "horn_schunck": _LINEAR.changed(window=0),
+    "clg_linear": _LINEAR,
+    "clg": _CLG,
+    "clg3d": _CLG.changed(neighbours=4, steadiness=100.0),
+    "clg_lorentzian": _CLG.changed(data_penalty="lorentzian", data_scale=3.0, weight=3.0),
+    "roth_black": _CLG.changed(
+        data_penalty="lorentzian", data_scale=3.0, spatial="experts", spatial_penalty="lorentzian", weight=300.0
     ),
 }
+PRIORS = {"fluid": "fluid", "fluid_first_order": "fluid", "roth_black": "roth_black"}  # the other presets' is rigid

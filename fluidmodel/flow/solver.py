@@ -14,6 +14,7 @@ from fluidmodel.flow.settings import Settings
 from fluidmodel.kernels.smoothing import Smoothness
 
 _COARSEST = 12  # pixels along the shorter side
+_LEAST_WEIGHT = 0.04  # as a share of the finest level's
 _LONGEST_STEP = 2.0  # pixels, beyond which a linearised picture means nothing
 
 
@@ -54,9 +55,9 @@ def solve(first: Tensor, second: Tensor, term: Smoothness, settings: Settings) -
     while pyramid:
         pictures = pyramid.pop()
         scale, guide = pictures.shape[2] / height, pictures[:count]
-        flow, pair = resized_flow(flow, pictures.shape[2:]), Pair(*luma(pictures).split(count), settings)
+        flow, pair = resized_flow(flow, pictures.shape[2:]), Pair(pictures, settings)
         # Small things vanish from a coarse level under the full weight, and never come back.
-        level_term = replace(term, alphas=term.alphas * scale**settings.relax)
+        level_term = replace(term, alphas=term.alphas * max(scale**settings.relax, _LEAST_WEIGHT))
         iterations = int(settings.iterations * min(3, 1 / scale))
         for warp in range(settings.warps):
             pair.measure(flow)

@@ -22,7 +22,10 @@ def spatial_term(settings: Settings, prior: FieldOfExperts | None, device: torch
     if settings.spatial == "experts":
         assert prior is not None
         experts = prior.experts().to(device)
-        return Smoothness(experts.filters[:, :, 0].float(), settings.weight * experts.alphas.flatten().float(), power)
+        filters, alphas = experts.filters[:, :, 0].float(), experts.alphas.flatten().float()
+        # On a flat flow every prior is then as stiff as the quadratic first-order term of that weight.
+        stiffness = (alphas * filters.reshape(len(alphas), -1).square().sum(1)).sum() / 8
+        return Smoothness(filters, alphas * (settings.weight / stiffness), power)
     # |∇u|² + |∇v|² of a 2 × 2 patch is half the sum of the squared differences along its four sides.
     sides = torch.zeros(4, 2, 2, device=device)
     sides[0, 0] = sides[1, 1] = sides[2, :, 0] = sides[3, :, 1] = torch.tensor([-1.0, 1.0]) / 2**0.5

@@ -130,10 +130,11 @@ def _together(phase: int, term: Any, work: Any, bounds: Any, images: Any, factor
 
 @njit(nogil=True, cache=True, error_model="numpy")
 def _solve(term: Any, work: Any, bounds: Any, images: Any, iterations: int, tolerance: float) -> None:
-    def run(phase: int, factor: float) -> float:
+    def run(constant: int, factor: float) -> float:
+        phase: Any = np.int64(constant)  # or Numba would compile the loops again for each constant
         if len(images) == 1:
-            return _phase(np.int64(phase), term, work, bounds[0], bounds[1], images[0], factor)
-        return _together(np.int64(phase), term, work, bounds, images, factor)
+            return _phase(phase, term, work, bounds[0], bounds[1], images[0], factor)
+        return _together(phase, term, work, bounds, images, factor)
 
     run(_WEIGH, 0.0)
     run(_INVERT, 0.0)

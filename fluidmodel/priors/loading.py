@@ -13,7 +13,7 @@ from fluidmodel.priors.foe_file import read_foe
 
 Prior = FieldOfExperts | PathLike
 
-SHIPPED = ("natural", "water", "rigid", "fluid")
+SHIPPED = ("natural", "water", "rigid", "fluid", "roth_black")
 _WEIGHTS = Path(__file__).parent / "weights"
 
 

@@ -8,12 +8,10 @@ from torch import Tensor
 
 from fluidmodel.core.pyramids import pixel_grid, sampled
 from fluidmodel.kernels.splines import spline_coefficients, spline_jet
-from fluidmodel.synthetic.textures import Dice, filmed, texture
+from fluidmodel.synthetic.textures import Dice, Size, filmed, texture
 
 _MARGIN = 16  # pixels from which particles may come into view
 _CELLS = 128  # along the side of a simulation
-
-Size = tuple[int, int]
 
 
 def _curl(stream: Tensor) -> Tensor:
@@ -131,10 +129,10 @@ def particle_frames(flow: Tensor, frames: int, dice: Dice) -> Tensor:
     return filmed(pictures.view(frames, 1, height, width), dice, 0, 5.0)
 
 
-def _dye_frames(flow: Tensor, frames: int, dice: Dice) -> Tensor:
+def dye_frames(flow: Tensor, frames: int, dice: Dice) -> Tensor:
     """The last frame is a texture, and each earlier one shows what will land there."""
     size = flow.shape[1], flow.shape[2]
-    dye = texture(size, dice) * (dice.between(0.1, 0.3) * dice.clouds(size, 1.2, 40, 3)).exp()
+    dye = texture(size, dice, built=False) * (dice.between(0.1, 0.3) * dice.clouds(size, 1.2, 40, 3)).exp()
     coefficients, grid = spline_coefficients(dye[None, None], 0.6), pixel_grid(*size)
     pictures, shift = [], torch.zeros_like(flow)[None]
     for _ in range(frames):
@@ -146,6 +144,6 @@ def _dye_frames(flow: Tensor, frames: int, dice: Dice) -> Tensor:
 def fluid_scene(frames: int, size: Size, dice: Dice) -> tuple[Tensor, Tensor]:
     """Frames (T, 1, H, W) of uint8, and the flow from each to the next, which is steady."""
     flow = _displacement((size[0] + 2 * _MARGIN, size[1] + 2 * _MARGIN), dice)
-    pictures = (particle_frames if dice.chance(0.8) else _dye_frames)(flow, frames, dice)
+    pictures = (particle_frames if dice.chance(0.8) else dye_frames)(flow, frames, dice)
     inside = ..., slice(_MARGIN, -_MARGIN), slice(_MARGIN, -_MARGIN)
     return pictures[inside].clone(), flow[inside].repeat(frames - 1, 1, 1, 1)

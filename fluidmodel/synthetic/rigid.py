@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fluidmodel.core.pyramids import pixel_grid, resized, sampled
-from fluidmodel.synthetic.textures import Dice, filmed, texture
+from fluidmodel.synthetic.textures import Dice, Size, filmed, texture
 
 _MARGIN = 32  # pixels of each layer beyond the picture
 _FINE = 2  # samples of texture along a pixel
@@ -35,7 +35,7 @@ class _Layer:
         return focal * (moved[:2] / moved[2].clamp_min(0.2) - rays[:2]) + (frame - (len(self.poses) - 1) // 2) * bending
 
 
-def _outline(size: tuple[int, int], dice: Dice) -> Tensor:
+def _outline(size: Size, dice: Dice) -> Tensor:
     """The opacity of a box, a pole, a rounded thing or a bush."""
     kind, radius = dice.between(0, 1), min(size) * dice.scale(0.06, 0.35)
     along, across = dice.axes(size, dice.between(-0.1, 0.1) if dice.chance(0.4) else None)
@@ -60,7 +60,7 @@ def _path(frames: int, speed: Tensor, shake: float, dice: Dice) -> Tensor:
     return poses - poses[(frames - 1) // 2]
 
 
-def _layers(frames: int, size: tuple[int, int], focal: float, landscape: bool, dice: Dice) -> list[_Layer]:
+def _layers(frames: int, size: Size, focal: float, landscape: bool, dice: Dice) -> list[_Layer]:
     """From the farthest to the nearest, whose inverse depth is about 1."""
     whole = size[0] + 2 * _MARGIN, size[1] + 2 * _MARGIN
     fine = whole[0] * _FINE, whole[1] * _FINE
@@ -77,7 +77,7 @@ def _layers(frames: int, size: tuple[int, int], focal: float, landscape: bool, d
     for index, nearness in enumerate(((torch.arange(count) + dice.uniform(count)) / count).tolist()):
         slant = dice.axes(whole)[0] / max(whole)
         relief = dice.between(0, 0.8) * slant + dice.scale(0.005, 0.1) * dice.clouds(whole, 2.5, 250, 20)
-        poses, paint, bending = camera, texture(fine, dice), torch.zeros(2, *whole)
+        poses, paint, bending = camera, texture(fine, dice, built=not landscape), torch.zeros(2, *whole)
         if landscape:  # ridge behind ridge, each sloping towards the camera
             top = 0.2 + 0.6 * nearness * bool(index)
             crest = (
@@ -87,9 +87,6 @@ def _layers(frames: int, size: tuple[int, int], focal: float, landscape: bool, d
             )
             opacity = (torch.arange(fine[0])[:, None] - crest * fine[0]).clamp(0, 1)
             nearness, relief = 0.15 + 0.7 * nearness, relief + 1.2 * (down - top)
-            paint = (paint * texture(fine, dice)).sqrt() * (
-                dice.scale(0.04, 0.15) * dice.clouds(fine, dice.between(0.3, 1), 60, 1)
-            ).exp()
         else:
             opacity, nearness = _outline(fine, dice), 0.1 + 0.9 * nearness
             if index == 0 and dice.chance(0.6):  # the ground
@@ -109,7 +106,7 @@ def _layers(frames: int, size: tuple[int, int], focal: float, landscape: bool, d
     return layers
 
 
-def rigid_scene(frames: int, size: tuple[int, int], dice: Dice, *, landscape: bool = False) -> tuple[Tensor, Tensor]:
+def rigid_scene(frames: int, size: Size, dice: Dice, *, landscape: bool = False) -> tuple[Tensor, Tensor]:
     """Frames (T, 1, H, W) of uint8, and the flow from each to the next.
 
     A landscape is ridges under a steady forward flight and a steady light. Other scenes hold separate things, and their

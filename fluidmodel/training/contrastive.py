@@ -22,6 +22,9 @@ from fluidmodel.training.learner import Learner
 SAMPLERS = ("hmc", "langevin", "metropolis", "gibbs")
 _WHITENING_PATCHES = 20_000
 _POOL_VALUES = 2**28
+_DITHER = (
+    0.01  # pixels of noise on flow. An exact or a rounded flow would give filters so stiff that no solver settles.
+)
 
 
 @dataclass(frozen=True)
@@ -87,17 +90,21 @@ class _ContrastiveLearner(Learner):
     ) -> None:
         super().__init__(prior, crops)
         self.method = method
-        self.pool = None if method.n_crops is None else crops.draw(method.n_crops, method.shape(prior), generator)
-        patches = crops.draw(_WHITENING_PATCHES, (prior.frames, prior.size, prior.size), generator)
+        self.pool = None if method.n_crops is None else self._draw(method.n_crops, method.shape(prior), generator)
+        patches = self._draw(_WHITENING_PATCHES, (prior.frames, prior.size, prior.size), generator)
         self.basis = whitened_basis(patches).to(prior.device)
         self.move = nn.Parameter(self.basis.new_zeros(prior.n_filters, len(self.basis)))  # a step, in that basis
         self.optimiser = torch.optim.Adam(
             [{"params": [self.move], "share": method.rate}, {"params": [prior.log_alphas], "share": method.rate / 5}]
         )
 
+    def _draw(self, count: int, shape: tuple[int, int, int], generator: torch.Generator) -> Tensor:
+        crops = self.crops.draw(count, shape, generator)
+        return crops + _DITHER * torch.randn(crops.shape, generator=generator) if self.prior.channels == 2 else crops
+
     def _batch(self, generator: torch.Generator) -> Tensor:
         if self.pool is None:
-            return self.crops.draw(self.method.batch, self.method.shape(self.prior), generator).to(self.prior.device)
+            return self._draw(self.method.batch, self.method.shape(self.prior), generator).to(self.prior.device)
         return self.pool[torch.randint(len(self.pool), (self.method.batch,), generator=generator)].to(self.prior.device)
 
     def _advance(self, experts: Experts, x: Tensor, steps: int, generator: torch.Generator) -> tuple[Tensor, float]:

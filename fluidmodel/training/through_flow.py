@@ -16,7 +16,7 @@ from torch.nn.functional import conv2d
 from fluidmodel.core.devices import cpu_generator
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
 from fluidmodel.flow.scores import endpoint_error
-from fluidmodel.flow.settings import PRESETS, Settings
+from fluidmodel.flow.settings import PRESETS
 from fluidmodel.flow.solver import Solution, solve
 from fluidmodel.flow.spatial_term import check_flow_prior, spatial_term
 from fluidmodel.priors.field import FieldOfExperts
@@ -24,20 +24,18 @@ from fluidmodel.training.crops import Crops
 from fluidmodel.training.learner import Learner
 from fluidmodel.training.soap import Soap
 
-# The last step cannot see that smoothing feeds on itself, and asks for too much. So it trains under extra weight.
-_MOST_EXTRA_WEIGHT = 2.5
-_LONGEST = 300.0  # of a group's filters. Longer ones take noise for an edge, and then keep it.
+_LONGEST = 11.0  # a group's filters, for each pixel of a patch. Longer ones take noise for an edge, and then keep it.
 _GROSS = 0.5  # pixels. A far larger error is a wrong match, which no spatial term mends.
 _VALIDATION_CROPS = 24
 
 
 @dataclass(frozen=True)
 class ThroughFlow:
-    """For a prior of flow. conf/method/flow.yaml explains the keys."""
+    """For a prior of flow. conf/method/solver.yaml explains the keys."""
 
-    steps: int = 1500
-    batch: int = 4
-    crop: int = 112
+    steps: int = 800
+    batch: int = 3
+    crop: int = 128
     rate: float = 0.01
     preset: str = "rigid"
 
@@ -81,27 +79,23 @@ class _FlowLearner(Learner):
             ]
         )
 
-    def _solved(
-        self, crops: Crops, count: int, generator: torch.Generator, settings: Settings
-    ) -> tuple[Solution, Tensor]:
+    def _solved(self, crops: Crops, count: int, generator: torch.Generator) -> tuple[Solution, Tensor]:
         drawn = crops.draw(count, self.method.shape(self.prior), generator)[:, :, 0]
         truth, first, second = torch.stack(list(_turned(drawn, generator))).to(self.prior.device).split([2, 1, 1], 1)
-        term = spatial_term(settings, self.prior, first.device)
+        term = spatial_term(self.settings, self.prior, first.device)
         with torch.no_grad():
-            return solve(first, second, term, settings), truth
+            return solve(first, second, term, self.settings), truth
 
     def learn(self, step: int, rate: float, generator: torch.Generator) -> dict[str, float]:
-        factor = _MOST_EXTRA_WEIGHT ** float(torch.rand((), generator=generator))
-        settings = self.settings.changed(weight=self.settings.weight * factor)
-        solution, truth = self._solved(self.crops, self.method.batch, generator, settings)
+        solution, truth = self._solved(self.crops, self.method.batch, generator)
         # The loss is the root of each crop's mean log(1 + error / _GROSS), so that the hardest crops do not rule.
         error = (solution.flow - truth).nan_to_num(0)
         lengths = (error.square().sum(1, keepdim=True) + 0.01**2).sqrt()
         losses = (lengths / _GROSS).log1p()
         gradient = error / lengths / (_GROSS + lengths) / losses.mean((2, 3), keepdim=True).sqrt() / lengths.numel()
-        term, (before, blocks, after) = spatial_term(settings, self.prior, truth.device), solution.last_step
+        term, (before, blocks, after) = spatial_term(self.settings, self.prior, truth.device), solution.last_step
         with torch.no_grad():
-            adjoint = term.solved(before, blocks, gradient, 2 * settings.iterations)
+            adjoint = term.solved(before, blocks, gradient, 2 * self.settings.iterations)
         (-term.precisions(before) * conv2d(adjoint, term.filters) * conv2d(after, term.filters)).sum().backward()
         self._descend(rate)
         return {"endpoint_error": float(endpoint_error(solution.flow, truth).nanmean().nan_to_num(0))}
@@ -121,16 +115,16 @@ class _FlowLearner(Learner):
             self.clip([self.move, self.growth, alphas], "norm")
             self.descend(rate)
             groups = weights.addcmul_(self.move, lengths).view(len(alphas), -1)
-            growth = self.growth.minimum((_LONGEST / groups.norm(dim=1)).log())
+            growth = self.growth.minimum((_LONGEST * self.prior.size**2 / groups.norm(dim=1)).log())
             groups.mul_(growth.exp()[:, None])
             alphas.sub_(growth, alpha=2)
             self.move.zero_()
             self.growth.zero_()
 
     def validate(self, crops: Crops, seed: int) -> dict[str, float]:
-        solution, truth = self._solved(crops, _VALIDATION_CROPS, cpu_generator(seed), self.settings)
+        solution, truth = self._solved(crops, _VALIDATION_CROPS, cpu_generator(seed))
         return {"validation_endpoint_error": float(endpoint_error(solution.flow, truth).nanmean().nan_to_num(0))}
 
     def examples(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        solution, truth = self._solved(self.crops, 8, generator, self.settings)
+        solution, truth = self._solved(self.crops, 8, generator)
         return truth.nan_to_num(0)[:, :, None], solution.flow[:, :, None]
