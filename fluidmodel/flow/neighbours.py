@@ -15,8 +15,8 @@ from fluidmodel.flow.solver import stepped
 from fluidmodel.flow.spatial_term import spatial_term
 from fluidmodel.priors.field import FieldOfExperts
 
-_WIDE, _NARROW = 24, 6  # pixels over which two flows may differ freely, and over which the rest is judged
-_GROWTH = 0.75  # the pooled tensor is the mean one times this power of the number of pairs
+_WIDE, _NARROW = 36, 6  # pixels over which two flows may differ freely, and over which the rest is judged
+_STEPS = 8
 
 
 class Solved(NamedTuple):
@@ -39,7 +39,7 @@ def _pooled(run: Sequence[Solved], middle: int, settings: Settings) -> Tensor:
     It counts less with its distance in time, and hardly at all where even the detail is another.
     """
     own = run[middle]
-    tensor, total = own.tensor.clone(), own.flow.new_ones(1, 1, *own.flow.shape[2:])
+    tensor = own.tensor.clone()
     for index, other in enumerate(run):
         if index != middle:
             step = own.flow - other.flow
@@ -49,8 +49,7 @@ def _pooled(run: Sequence[Solved], middle: int, settings: Settings) -> Tensor:
                 -(((index - middle) / settings.neighbours) ** 2)
             )
             tensor.addcmul_(weight, moved(other.tensor, step))
-            total += weight
-    return tensor.mul_(total.pow_(_GROWTH - 1))
+    return tensor
 
 
 def _refined(run: Sequence[Solved], middle: int, prior: FieldOfExperts | None, settings: Settings) -> Solved:
@@ -58,7 +57,7 @@ def _refined(run: Sequence[Solved], middle: int, prior: FieldOfExperts | None, s
     if len(run) == 1 or not own.guide.any():
         return own
     flow, tensor, term = own.flow, _pooled(run, middle, settings), spatial_term(settings, prior, own.flow.device)
-    for _ in range(settings.warps):  # the flow changes too little to need warping again
+    for _ in range(_STEPS):  # the flow changes too little to need warping again
         flow = stepped(flow, moved(tensor, flow - own.flow), term, settings, settings.iterations)[0]
     if settings.median:
         flow = median_filtered(flow, own.guide, mean_misfit(own.tensor[:, 5:]), settings.median)

@@ -20,14 +20,14 @@ class Settings:
     blur: float = 0.85
     window: float = 0.0
     neighbours: int = 4
-    steadiness: float = 0.15
+    steadiness: float = 0.2
     gradients: float = 1.5
     adapt: bool = True
 
     spatial: str = "experts"
     spatial_penalty: str = "lorentzian"
     spatial_scale: float = 0.015
-    weight: float = 450.0
+    weight: float = 400.0
 
     ratio: float = 0.7
     relax: float = 3.0
@@ -93,7 +93,7 @@ _LINEAR = _CLG.changed(data_penalty="quadratic", spatial_penalty="quadratic", we
 
 PRESETS = {
     "rigid": _RIGID,
-    "fast": _RIGID.changed(ratio=0.5, warps=2, iterations=8, candidates=3, neighbours=0),
+    "fast": _RIGID.changed(ratio=0.5, warps=2, iterations=8, candidates=2, neighbours=0),
     "fluid": _FLUID,
     "rigid_first_order": _RIGID.changed(spatial="first_order", spatial_penalty="charbonnier", weight=3.0),
     "fluid_first_order": _FLUID.changed(spatial="first_order", spatial_penalty="charbonnier", weight=2.0),

@@ -2,21 +2,18 @@
 
 from typing import Any
 
-import numpy as np
 from numba import njit, prange
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fluidmodel.kernels.strips import LANES, filled, if_at_most, load, multiply_add, store
+from fluidmodel.kernels.strips import LANES, filled, if_at_most, load, multiply_add, scratch, store
 from fluidmodel.kernels.threads import shares_of
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
 def _strips(planes: Any, taps: Any, halvings: int, first: int, stop: int, result: Any) -> None:
     size = planes.shape[1]
-    scratch = np.empty((2 * len(taps) + 1) * LANES, np.float32)
-    aligned = scratch[-(scratch.ctypes.data // 4) % 16 :]  # a load across two cache lines takes twice as long
-    weights, values = aligned, aligned[len(taps) * LANES :]
+    weights, values = scratch(len(taps)), scratch(len(taps))
     for at in range(first, stop, LANES):
         half = filled(0)
         for index, tap in enumerate(taps):

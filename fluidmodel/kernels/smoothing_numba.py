@@ -12,7 +12,7 @@ from numba import njit, prange
 from torch import Tensor
 
 from fluidmodel.kernels.packed import ROWS, pack, product
-from fluidmodel.kernels.strips import LANES, filled, load, multiply_add, square_root, store, total
+from fluidmodel.kernels.strips import LANES, filled, load, multiply_add, scratch, square_root, store, total
 from fluidmodel.kernels.threads import shares_of
 
 # The planes of the work array. Vectors take two, and symmetric blocks three. The groups' precisions come last.
@@ -45,7 +45,7 @@ def _put(work: Any, plane: int, at: int, u: Any, v: Any) -> None:
 def _weigh(term: Any, work: Any, first: int, stop: int) -> None:
     """The precisions of the patches, from the flow, which starts in the direction's planes."""
     filters, (groups, alphas, power, taps) = term[:2], term[6:10]
-    size, pooled = work.shape[1], np.empty(len(alphas) * LANES, np.float32)
+    size, pooled = work.shape[1], scratch(len(alphas))
     for at in range(first, stop, LANES):
         pooled[:] = 2
         for band in range(len(filters[1])):
@@ -63,7 +63,7 @@ def _weigh(term: Any, work: Any, first: int, stop: int) -> None:
 def _spread(term: Any, work: Any, first: int, stop: int, diagonal: bool, image: Any) -> None:
     """FᵀPF times the direction, or its diagonal. Pixel `first` lands one reach into `image`."""
     filters, back, groups, (taps, places, reach) = term[:2], term[4:6] if diagonal else term[2:4], term[6], term[9:12]
-    size, weighted = work.shape[1], np.empty(len(groups) * LANES, np.float32)
+    size, weighted = work.shape[1], scratch(len(groups))
     rows = np.arange(len(groups)) * LANES
     image[:] = 0
     for at in range(max(0, first - reach), stop, LANES):

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import njit, types
 from numba.core import cgutils
@@ -125,6 +126,13 @@ def _split(builder: Any, strip: Any) -> Any:
     exponent = builder.ashr(builder.sub(bits, _INTEGERS([0x3F3504F3] * LANES)), shift)  # the bits of √½
     mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), _FLOATS)
     return cgutils.pack_array(builder, [mantissa, builder.sitofp(exponent, _FLOATS)])
+
+
+@njit(forceinline=True)
+def scratch(strips: int) -> Any:
+    """Room for some strips that starts on a cache line. A load or a store across two lines takes twice as long."""
+    values = np.empty(strips * LANES + 16, np.float32)
+    return values[-(values.ctypes.data // 4) % 16 :][: strips * LANES]
 
 
 @njit(forceinline=True)
