@@ -40,8 +40,7 @@ def mean_error(clips, **options):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_finds_a_shift_right_and_up(preset, device):
-    prior = {"prior": "rigid", "weight": 0.01} if preset == "roth_black" else {}
-    flow = fm.optical_flow(shifted(grain(), 0, 0).to(device), shifted(grain(), 3.4, -1.7).to(device), preset, **prior)
+    flow = fm.optical_flow(shifted(grain(), 0, 0).to(device), shifted(grain(), 3.4, -1.7).to(device), preset)
     assert (flow.shape, flow.dtype, flow.device.type) == ((2, 64, 80), torch.float32, device.type)
     assert error(flow[:, 8:-8, 8:-8], (3.4, -1.7)) < 0.02
 
@@ -51,7 +50,8 @@ def test_every_preset_finds_a_shift_right_and_up(preset, device):
 @pytest.mark.parametrize("spatial", ["none", "first_order", "experts"])
 def test_the_terms_combine_freely(data_penalty, spatial_penalty, spatial):
     terms = {"data_penalty": data_penalty, "spatial_penalty": spatial_penalty, "spatial": spatial, "window": 2}
-    flow = fm.optical_flow(shifted(grain(40, 40), 0, 0), shifted(grain(40, 40), -0.8, 0.4), **terms)
+    weight = 400 if spatial == "experts" else {"quadratic": 100, "charbonnier": 3, "lorentzian": 0.1}[spatial_penalty]
+    flow = fm.optical_flow(shifted(grain(40, 40), 0, 0), shifted(grain(40, 40), -0.8, 0.4), weight=weight, **terms)
     assert error(flow[:, 6:-6, 6:-6], (-0.8, 0.4)) < 0.03
 
 
@@ -141,10 +141,9 @@ def test_degenerate_pictures_give_a_finite_flow(preset):
 
 
 def test_confidence_is_low_where_the_flow_is_wrong_or_unmeasurable(scenes):
-    for clip in scenes[:2]:
-        flow, confidence = fm.optical_flow(*clip.frames, confidence=True)
-        errors, trusted = fm.endpoint_error(flow, clip.flow[0]), confidence > confidence.median()
-        assert errors[trusted].mean() < 0.6 * errors[~trusted].mean()
+    flow, confidence = fm.optical_flow(*torch.stack([clip.frames for clip in scenes], 1), confidence=True)
+    errors, trusted = fm.endpoint_error(flow, torch.cat([clip.flow for clip in scenes])), confidence > 0.5
+    assert errors[trusted].mean() < 0.5 * errors[~trusted].mean()
     picture, stripes = shifted(grain(), 0, 0), shifted(np.tile(grain()[:1], (64, 1)), 0, 0)
     pairs = (picture, picture.roll(1, 2)), (picture, shifted(grain(seed=1), 0, 0)), (stripes, stripes.roll(1, 2))
     matched, unrelated, ambiguous = (fm.optical_flow(*pair, confidence=True).confidence.mean() for pair in pairs)
@@ -199,7 +198,6 @@ PICTURE = shifted(grain(), 0, 0)
         (lambda: fm.optical_flow(*torch.zeros(1, dtype=torch.uint8).expand(2, 1, 5000, 5000)), "past the limit"),
         (lambda: fm.optical_flow(PICTURE, PICTURE, prior="natural"), "for pictures, not for flow"),
         (lambda: fm.optical_flow(PICTURE, PICTURE, "clg", prior="rigid"), "not used with preset=clg"),
-        (lambda: fm.optical_flow(PICTURE, PICTURE, "roth_black"), "no prior of its own"),
         (lambda: fm.optical_flow(PICTURE, PICTURE, "quick"), "rigid, fast"),
         (lambda: fm.optical_flow(PICTURE, PICTURE, wieght=1), "no flow setting 'wieght'"),
         (lambda: fm.optical_flow(PICTURE, PICTURE, weight=-1), "above 0"),

@@ -96,7 +96,9 @@ PRESETS = {
     "fast": _RIGID.changed(ratio=0.5, warps=2, iterations=8, candidates=2, neighbours=0),
     "fluid": _FLUID,
     "rigid_first_order": _RIGID.changed(spatial="first_order", spatial_penalty="charbonnier", weight=3.0),
-    "fluid_first_order": _FLUID.changed(spatial="first_order", spatial_penalty="charbonnier", weight=2.0),
+    "fluid_first_order": _FLUID.changed(
+        spatial="first_order", spatial_penalty="charbonnier", spatial_scale=0.0037, weight=1.4
+    ),
     "lucas_kanade": _LINEAR.changed(spatial="none", window=4.0),
     "horn_schunck": _LINEAR.changed(window=0),
     "clg_linear": _LINEAR,

@@ -13,7 +13,7 @@ from fluidmodel.flow.data_term import Pair, quadratic
 from fluidmodel.flow.settings import Settings
 from fluidmodel.kernels.smoothing import Smoothness
 
-_COARSEST = 12  # pixels along the shorter side
+_COARSEST = 8  # pixels along the shorter side
 _LEAST_WEIGHT = 0.04  # as a share of the finest level's
 _LONGEST_STEP = 2.0  # pixels, beyond which a linearised picture means nothing
 
