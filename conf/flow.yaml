@@ -12,7 +12,7 @@ start: 0.0       # seconds to skip
 seconds: null    # how much to read; null: all
 fps: null        # resample a video to this rate; null: its own. For a folder it states the rate.
 width: null      # shrink frames that are wider than this
-top_speed: null  # pixels a frame that get full colour; null: from the first pairs
+top_speed: null  # pixels a frame that get full colour; null: from the first pairs that move
 save_flo: true   # false: no .flo file for each pair, which takes 8 bytes a pixel
 
 solver:  # changes to the preset (docs/flow.md); null: the preset's

@@ -14,7 +14,7 @@ resume: null  # a prior.pt from the same data and settings, to go on training
 prior:
   n_filters: 24
   size: 5
-  channels: 1    # 1: grey, from colour too; 3: colour. Flow fields make it 2.
+  channels: 1    # 1: grey, from colour too; 3: colour; 2: flow, which data= of flow fields alone implies
   frames: 1      # more than 1: filters in space and time, for video
   group_size: 1  # filters that one expert pools
   separate: false  # true: each expert sees one channel, such as u or v

@@ -35,7 +35,7 @@ def fluids():
 
 
 def mean_error(clips, **options):
-    return np.mean([error(fm.optical_flow(*clip.frames[:2], **options), clip.flow[0]) for clip in clips])
+    return stats.gmean([error(fm.optical_flow(*clip.frames[:2], **options), clip.flow[0]) for clip in clips])
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -131,6 +131,15 @@ def test_a_blank_picture_gives_zero_flow_and_no_confidence(preset, device):
     assert not video.confidence[1:].any()
 
 
+@pytest.mark.parametrize("preset", ["rigid", "fluid"])
+def test_sensor_noise_alone_gives_no_flow_but_moving_noise_does(preset):
+    frames = 0.5 + 0.01 * torch.randn(3, 1, 90, 120, generator=torch.Generator().manual_seed(0))
+    flow, confidence = fm.video_flow(frames, preset, confidence=True)
+    assert not flow.any()
+    assert confidence.mean() < 0.03
+    assert error(fm.optical_flow(frames[0], frames[0].roll(2, 2), preset), (2.0, 0.0)) < 0.02
+
+
 @pytest.mark.parametrize("preset", ["rigid", "fast", "fluid", "lucas_kanade", "clg"])
 def test_degenerate_pictures_give_a_finite_flow(preset):
     dot, stripes = torch.zeros(1, 40, 50), (torch.arange(50) % 7 < 3).float().expand(1, 40, 50)
@@ -206,6 +215,8 @@ PICTURE = shifted(grain(), 0, 0)
         (lambda: fm.video_flow(PICTURE[None]), "two frames or more"),
         (lambda: fm.video_flow([PICTURE[None], PICTURE[None, :, 1:]]), "one frame size"),
         (lambda: fm.denoise(PICTURE, 10, prior="rigid"), "not for pictures"),
+        (lambda: fm.endpoint_error(np.zeros((2, 4, 5)), np.zeros((4, 5, 2))), r"\(..., 2, H, W\)"),
+        (lambda: fm.train_prior(fm.FieldOfExperts(channels=2), torch.full((2, 2, 20, 20), torch.nan)), "unknown"),
         (lambda: fm.synthetic_flows("water"), "rigid, landscape, fluid"),
     ],
 )
@@ -236,6 +247,10 @@ def test_the_databases_flow_carries_each_frame_to_the_next(kind):
                 )
                 misfits[index] += np.median(abs(difference - ndimage.gaussian_filter(difference, 2))) / first.std()
     assert misfits[0] < 0.9 * misfits[1:].min()
+
+
+def test_the_camera_of_a_long_clip_stays_clear_of_the_scene():
+    assert next(fm.synthetic_flows("landscape", 1, width=48, height=32, frames=40, seed=2)).flow.abs().max() < 3
 
 
 def test_a_seed_gives_one_database():

@@ -118,6 +118,31 @@ def test_a_folders_truth_goes_in_order_or_by_number(truths, scored):
     assert {file.name for file in Path("out/flow").iterdir()} == {"frame8.flo", "frame9.flo", "frame10.flo"}
 
 
+@pytest.mark.parametrize("source", ["frames", "clip.mkv"])
+def test_a_part_keeps_the_names_and_the_truth_of_the_whole(source):
+    places = [0, 0, 1, 3, 6]
+    folder_of(places, "{:06d}.png", first=0)
+    encode(Path("clip.mkv"), [frame(place) for place in places], codec="ffv1", pix_fmt="gray", rate=10)
+    for index in (0, 1):
+        fm.write_flow(f"early/{index}.flo", uniform(float(index)))
+    for index in range(4):
+        fm.write_flow(f"all/{index + 1}.flo", uniform(float(index)))
+    options = f"input={source}", "preset=fast", "fps=10"
+    run("flow", *options, "start=0.1", "seconds=0.24", "truth=all", "output_dir=out")
+    assert list(metrics("out")["errors"]) == ["000001", "000002"]
+    assert metrics("out")["endpoint_error"] < 0.1
+    with pytest.raises(SystemExit, match="belongs to a pair that is read"):
+        run("flow", *options, "start=0.2", "truth=early")
+    with pytest.raises(SystemExit, match="Leave out fps="):
+        run("flow", "input=clip.mkv", "fps=5", "truth=all")
+
+
+def test_the_colours_scale_waits_for_motion():
+    folder_of([0] * 10 + [2, 4])
+    run("flow", "input=frames", "preset=fast", "output_dir=out")
+    assert (metrics("out")["pairs"], metrics("out")["top_speed"]) == (11, pytest.approx(2, abs=0.1))
+
+
 def test_blank_frames_give_zero_flow_and_no_confidence():
     Image.new("L", (40, 30), 90).save("a.png")
     run("flow", "input=a.png", "second=a.png", "output_dir=out")
@@ -175,3 +200,13 @@ def test_train_prior_learns_from_flow_and_reports_its_statistics(data, method, p
 def test_train_prior_refuses_flow_beside_pictures(pair):
     with pytest.raises(SystemExit, match="both flow fields and pictures"):
         run("train_prior", "data=[a.png,synthetic:rigid]")
+    with pytest.raises(SystemExit, match="data= holds none"):
+        run("train_prior", "experiment=fluid", "data=a.png")
+
+
+@pytest.mark.parametrize(("experiment", "channels"), [("foe", 1), ("roth_black", 2)])
+def test_a_folder_of_images_and_flow_trains_the_kind_of_prior_that_is_asked_for(experiment, channels):
+    folder_of([0, 1])
+    fm.write_flow("frames/a.flo", torch.from_numpy(np.stack([grain(), grain(seed=1)])))
+    run("train_prior", f"experiment={experiment}", "data=frames", "method.steps=1", "method.batch=2", "output_dir=out")
+    assert fm.load("out/prior.pt").channels == channels

@@ -139,7 +139,7 @@ def test_the_data_terms_force_vanishes_at_the_true_flow_and_points_to_it(window)
         Settings(adapt=False, window=window),
         torch.tensor([1.3, -0.6]).view(1, 2, 1, 1).expand(1, 2, 40, 48),
     )
-    pair = Pair(picture(x, y), picture(x - 1.3, y + 0.6), settings)
+    pair = Pair(torch.cat([picture(x, y), picture(x - 1.3, y + 0.6)]), settings)
     pair.measure(truth)
     for offset in (torch.zeros(1, 2, 1, 1), torch.tensor([0.05, -0.08]).view(1, 2, 1, 1)):
         blocks, force = (

@@ -5,6 +5,7 @@ defaults:
 
 data: synthetic:fluid
 prior:
+  channels: 2
   n_filters: 18
   size: 5
   group_size: 3

@@ -5,6 +5,7 @@ defaults:
 
 data: synthetic:rigid
 prior:
+  channels: 2
   n_filters: 18
   size: 3
   group_size: 3

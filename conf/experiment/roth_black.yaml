@@ -5,6 +5,7 @@ defaults:
 
 data: synthetic:rigid
 prior:
+  channels: 2
   n_filters: 16
   size: 3
   separate: true

@@ -8,4 +8,4 @@ batch: null    # null: 8, or 3 for flow
 crop: null     # the side of a training crop; null: 48, or 128 for flow
 rate: null     # null: 0.02, or 0.01 for flow
 shrink: 1      # pictures only: crops are also taken up to this many times smaller, and faster
-preset: rigid  # flow only: the solver to train through, rigid or fluid
+preset: null   # flow only: the solver to train through, rigid or fluid; null: the prior's own, or rigid

@@ -32,11 +32,11 @@ OUTPUTS = (
     "mean_flow.flo",
     "mean_flow.png",
 )
-_SCALE_PAIRS = 8  # the first of which set the colours' scale
+_STILL, _SCALE_PAIRS = 0.25, 8  # pixels a frame; and how many pairs, from the first that is faster, set the scale
 
 
 def _check_space(footage: Footage, folder: Path) -> None:
-    needed, free = 8 * footage.scene[0].numel() * footage.count, shutil.disk_usage(folder).free
+    needed, free = 8 * footage.scene[0].numel() * len(footage.part), shutil.disk_usage(folder).free
     if needed > free:
         raise FluidModelError(
             f"The .flo files need {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free. "
@@ -61,6 +61,20 @@ def _results(estimator: FlowEstimator, footage: Footage) -> Iterator[tuple[Tenso
     return ((flow[0].cpu(), confidence[0].cpu()) for flow, confidence in results)
 
 
+def _with_top_speed(
+    results: Iterator[tuple[Tensor, Tensor]], speed: float | None
+) -> Iterator[tuple[Tensor, Tensor, float]]:
+    """Until something moves, any scale draws nearly white."""
+    while speed is None and (pair := next(results, None)):
+        if top_speed(pair[0]) < _STILL:
+            yield *pair, 1.0
+        else:
+            opening = [pair, *islice(results, _SCALE_PAIRS - 1)]
+            speed, results = max(top_speed(flow) for flow, _ in opening), chain(iter(opening), results)
+            del opening
+    yield from ((*pair, speed or 1.0) for pair in results)
+
+
 def _pairs(count: int) -> str:
     return f"{count} pair{'s' * (count > 1)}"
 
@@ -73,16 +87,13 @@ def run(config: FlowConfig, report: Run, device: torch.device) -> list[str]:
         check_positive("top_speed", config.top_speed)
     if config.save_flo:
         _check_space(footage, report.folder)
-    results = _results(estimator, footage)
-    opening = list(islice(results, _SCALE_PAIRS))
-    speed = config.top_speed or max(top_speed(flow) for flow, _ in opening)
-    results, opening = chain(iter(opening), results), []
+    results = _with_top_speed(_results(estimator, footage), config.top_speed)
     sums, errors, count = torch.zeros(4, *footage.scene.shape[1:], dtype=torch.float64), {}, 0
     with ExitStack() as stack:
         videos = [report.folder / name for name in ("flow.mp4", "confidence.mp4")]
         writers = stack.enter_context(open_writers(videos, footage.fps)) if footage.fps else []
-        for index, (flow, confidence) in enumerate(results):
-            name, speeds, count = footage.name(index), torch.hypot(*flow), index + 1
+        for index, (flow, confidence, speed) in enumerate(results, footage.part.start):
+            name, speeds, count = footage.name(index), torch.hypot(*flow), count + 1
             if index in truths:
                 errors[name] = _errors(flow, truths[index])
             if config.save_flo:
@@ -91,7 +102,7 @@ def run(config: FlowConfig, report: Run, device: torch.device) -> list[str]:
             colours = coloured(flow, speed)
             for writer, picture in zip(writers, (colours, confidence[None]), strict=False):
                 writer.write(picture[None])
-            if index == 0:
+            if count == 1:
                 report.picture("flow", colours)
             figures = {"speed": float(speeds.mean()), "confidence": float(confidence.mean()), **errors.get(name, {})}
             for key, value in figures.items():

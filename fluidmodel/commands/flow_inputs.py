@@ -1,5 +1,6 @@
 """The frames that `flow` reads, and the true flow that belongs to each pair."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -24,12 +25,13 @@ _FOLDER_FPS = 10.0  # at which a folder's flow is played, if no rate is stated
 class Footage:
     frames: Iterable[Tensor]  # blocks
     scene: Tensor  # the first frame
-    count: int
     fps: float | None  # None for a pair
-    names: list[str]  # of a folder's frames
+    names: list[str]  # of all the source's frames
+    part: range  # those that are read, and perhaps one more
 
     def name(self, index: int) -> str:
-        return self.names[index] if self.names else f"{index:06d}"
+        """A video may hold more frames than it states."""
+        return self.names[index] if index < len(self.names) else f"{index:06d}"
 
 
 def _pair(first: Path, config: FlowConfig) -> Footage:
@@ -43,7 +45,7 @@ def _pair(first: Path, config: FlowConfig) -> Footage:
     pictures = [read_picture(path)[0] for path in paths]
     if config.width is not None and pictures[0].shape[1:] == pictures[1].shape[1:]:
         pictures = [read_picture(path, widest=config.width)[0] for path in paths]
-    return Footage([picture[None] for picture in pictures], pictures[0], 2, None, [])
+    return Footage([picture[None] for picture in pictures], pictures[0], None, [first.stem, paths[1].stem], range(2))
 
 
 def open_footage(config: FlowConfig) -> Footage:
@@ -57,13 +59,21 @@ def open_footage(config: FlowConfig) -> Footage:
     fps = _FOLDER_FPS if source.is_dir() and config.fps is None else config.fps
     reader = VideoReader(source, start=config.start, seconds=config.seconds, fps=fps, keep_depth=True)
     reader.shrink(config.width)
-    files = image_files(source)[int(config.start * reader.fps + 0.45) :] if source.is_dir() else []
-    distinct = len({file.stem.casefold() for file in files}) == len(files)
-    names = [file.stem if distinct else file.name for file in files]
+    if source.is_dir():
+        files = image_files(source)
+        distinct = len({file.stem.casefold() for file in files}) == len(files)
+        names = [file.stem if distinct else file.name for file in files]
+    elif config.truth is not None and abs(reader.fps / reader.source.fps - 1) > 1e-3:
+        raise FluidModelError(f"truth= is for the video's own {reader.source.fps:g} frames a second. Leave out fps=.")
+    else:
+        names = [f"{index:06d}" for index in range(round(reader.source.seconds * reader.fps))]
     scene = next(iter(reader), torch.empty(0))
     if not len(scene):
         raise FluidModelError(f"{source} has no frame in the chosen part. Lower start= or raise seconds=.")
-    return Footage(reader, scene[0].clone(), round(reader.seconds * reader.fps), reader.fps, names)
+    first = int(config.start * reader.fps + 0.45)  # as the reader breaks a tie
+    return Footage(
+        reader, scene[0].clone(), reader.fps, names, range(first, first + math.ceil(reader.seconds * reader.fps))
+    )
 
 
 def _number(name: str) -> int | None:
@@ -72,7 +82,7 @@ def _number(name: str) -> int | None:
 
 
 def truth_files(truth: str, footage: Footage) -> dict[int, Path]:
-    """By pair. With one file for each pair they go in order; else each goes to the frame with its name's number."""
+    """By their first frame. One file for each pair of the whole source go in order; others go by their numbers."""
     path = existing_path(truth)
     files = flo_files(path) if path.is_dir() else [path]
     if not files:
@@ -83,15 +93,17 @@ def truth_files(truth: str, footage: Footage) -> dict[int, Path]:
                 f"{file} is {size[1]} × {size[0]}, but the frames are {footage.scene.shape[2]} × "
                 f"{footage.scene.shape[1]}. Give the truth of these frames, at their size."
             )
-    if len(files) == footage.count - 1:
-        return dict(enumerate(files))
-    frames = [_number(name) for name in footage.names] or list(range(footage.count))
-    numbered = {_number(file.stem): file for file in files}
-    found = {index: numbered[number] for index, number in enumerate(frames[: footage.count - 1]) if number in numbered}
-    distinct = len(numbered) == len(files) and len(set(frames)) == len(frames) and None not in numbered
-    if footage.fps is None or not found or not distinct:
+    pairs, numbered = len(footage.names) - 1, {_number(file.stem): file for file in files}
+    frames = {_number(name): index for index, name in enumerate(footage.names)}
+    if len(files) == pairs:
+        found = dict(enumerate(files))
+    elif footage.fps and (len(numbered), len(frames)) == (len(files), pairs + 1) and None not in numbered:
+        found = {frames[number]: file for number, file in numbered.items() if number in frames}
+    else:
+        found = {}
+    if not any(index in footage.part[:-1] for index in found):
         raise FluidModelError(
-            f"truth= gives {len(files)} .flo files for {footage.count - 1} pairs of frames. Give one for each pair, "
-            "or name each with the number of its first frame."
+            f"None of the {len(files)} .flo files of truth= belongs to a pair that is read. "
+            f"Give one for each of the {pairs} pairs, or name each with the number of its first frame."
         )
     return found

@@ -131,7 +131,7 @@ class ContrastiveConfig(MethodConfig):
 @dataclass
 class SolverConfig(MethodConfig):
     shrink: int = MISSING
-    preset: str = MISSING
+    preset: str | None = MISSING
 
 
 @dataclass

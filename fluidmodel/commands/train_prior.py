@@ -18,12 +18,12 @@ from fluidmodel.flow.statistics import FlowSample
 from fluidmodel.media.flo import flo_files, read_flow
 from fluidmodel.media.images import read_picture
 from fluidmodel.media.reading import VideoReader
-from fluidmodel.media.sources import image_files
+from fluidmodel.media.sources import IMAGE_SUFFIXES, image_files
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.report.flow import statistics_plots
 from fluidmodel.report.prior import show_check
 from fluidmodel.report.run import Run
-from fluidmodel.synthetic.flows import synthetic_flows
+from fluidmodel.synthetic.flows import KINDS, synthetic_flows
 from fluidmodel.training.contrastive import ContrastiveDivergence
 from fluidmodel.training.loop import VALIDATION_SIGMA, Check, Method, train_prior
 from fluidmodel.training.through_flow import ThroughFlow
@@ -57,18 +57,31 @@ def _flows(names: list[str], config: TrainPriorConfig, sample: FlowSample) -> It
                 yield field
 
 
+def _holds_flow(name: str, wanted: bool) -> bool:
+    """A folder that holds images too is taken for its flow only if that is wanted."""
+    if name.startswith(DATABASE):
+        if name.removeprefix(DATABASE).casefold() not in KINDS:
+            raise FluidModelError(f"There is no {name}. Give {' or '.join(DATABASE + kind for kind in KINDS)}.")
+        return True
+    path = existing_path(name)
+    has_images = path.is_dir() and any(file.suffix.lower() in IMAGE_SUFFIXES for file in path.iterdir())
+    return bool(flo_files(path)) and (wanted or not has_images)
+
+
 def _is_flow(names: list[str], config: TrainPriorConfig) -> bool:
-    kinds = {name.startswith(DATABASE) or bool(flo_files(existing_path(name))) for name in names}
+    channels = config.prior.channels
+    kinds = {_holds_flow(name, channels == 2) for name in names}
     if len(kinds) > 1:
         raise FluidModelError("data= holds both flow fields and pictures. A prior is for one or the other.")
     if True in kinds:
-        if config.prior.channels not in (1, 2) or config.width is not None:
+        if channels not in (1, 2) or config.width is not None or getattr(config.method, "shrink", 1) != 1:
             raise FluidModelError(
-                "Flow fields have 2 channels and keep their size. Leave out prior.channels and width."
+                "Flow fields have 2 channels and keep their size. Leave out prior.channels, width and method.shrink."
             )
         check_count("fields", config.fields)
-    elif config.prior.channels not in (1, 3):
-        raise FluidModelError(f"Pictures have 1 or 3 channels, not prior.channels={config.prior.channels}.")
+    elif channels not in (1, 3):
+        cure = " A prior for flow learns from .flo files, and data= holds none." * (channels == 2)
+        raise FluidModelError(f"Pictures have 1 or 3 channels, not prior.channels={channels}.{cure}")
     return True in kinds
 
 
@@ -112,7 +125,7 @@ def run(config: TrainPriorConfig, report: Run, device: torch.device) -> list[str
             f"Held-out crops with noise of sigma={VALIDATION_SIGMA:g} are denoised to {last.psnr:.2f} dB "
             f"({first.psnr:.2f} dB at step {first.step})."
         )
-    if (key := "validation_endpoint_error") in last.figures:
+    if (key := "validation_endpoint_error") in last.figures and key in first.figures:
         lines.append(
             f"The flow of held-out crops is off by {last.figures[key]:.3f} px "
             f"({first.figures[key]:.3f} px at step {first.step})."

@@ -1,6 +1,7 @@
 """Where work runs, and where its random numbers come from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -48,6 +49,13 @@ def full_precision(function: Function) -> Function:
     for context in (torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False)):
         function = context(function)
     return function
+
+
+@contextmanager
+def exact_convolutions() -> Iterator[None]:
+    """cuDNN's default, TF32, keeps 3 digits: too few for a Metropolis test, or for the differences of a flow."""
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
 
 
 def cpu_has(feature: str) -> bool:

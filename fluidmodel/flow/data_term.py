@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cosine_similarity
 
 from fluidmodel.core.frames import luma
 from fluidmodel.core.pyramids import pixel_grid, smoothed
@@ -86,6 +87,17 @@ class Pair:
         second = spline_jet(self.second, points).mul_(self.lighting.gain)
         second[:, :1] += self.lighting.offset
         return second, second[:, :count] - self.first[:, :count], self.in_view(points)
+
+    def correlation(self, flow: Tensor) -> Tensor:
+        """Of the first picture with the warped second, (B, 1, 1, 1)."""
+        points = self.grid[:, ::2, ::2] + flow[..., ::2, ::2]
+        pictures, weights = (
+            torch.cat([self.first[:, :1, ::2, ::2], spline_jet(self.second, points)[:, :1]], 1),
+            self.in_view(points),
+        )
+        means = (pictures * weights).sum((2, 3), keepdim=True) / weights.sum((2, 3), keepdim=True).clamp_min(1)
+        first, second = ((pictures - means) * weights).flatten(2).unbind(1)
+        return cosine_similarity(first, second).view(-1, 1, 1, 1)
 
     def misfit(self, flow: Tensor) -> Tensor:
         """J's last entry alone, as if every pixel were in view."""

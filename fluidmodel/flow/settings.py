@@ -49,6 +49,8 @@ class Settings:
         for name, most in _MOST.items():
             if getattr(self, name) > most:
                 raise FluidModelError(f"{name}={getattr(self, name)} is past the limit of {most}. Lower it.")
+        if self.adapt not in (True, False):
+            raise FluidModelError(f"adapt must be True or False, not {self.adapt!r}.")
         if self.spatial == "none" and not self.window:
             raise FluidModelError("With no spatial term, one pixel cannot tell its flow. Give a window, such as 4.")
 
@@ -73,15 +75,16 @@ _FLUID = Settings(
     median=0,
 )
 _CLG = Settings(
-    data_scale=1.0,
-    blur=1.0,
-    window=1.0,
+    data_scale=0.2,
+    blur=0.6,
+    window=1.4,
     neighbours=0,
     gradients=0,
     adapt=False,
     spatial="first_order",
     spatial_penalty="charbonnier",
-    weight=20.0,
+    spatial_scale=0.005,
+    weight=18.0,
     ratio=0.5,
     relax=0,
     warps=5,
@@ -89,24 +92,24 @@ _CLG = Settings(
     candidates=0,
     median=0,
 )
-_LINEAR = _CLG.changed(data_penalty="quadratic", spatial_penalty="quadratic", weight=1000.0)
+_LINEAR = _CLG.changed(data_penalty="quadratic", spatial_penalty="quadratic", blur=0.7, window=2.0, weight=1000.0)
 
 PRESETS = {
     "rigid": _RIGID,
     "fast": _RIGID.changed(ratio=0.5, warps=2, iterations=8, candidates=2, neighbours=0),
     "fluid": _FLUID,
-    "rigid_first_order": _RIGID.changed(spatial="first_order", spatial_penalty="charbonnier", weight=3.0),
+    "rigid_first_order": _RIGID.changed(spatial="first_order", spatial_scale=0.021, weight=0.28),
     "fluid_first_order": _FLUID.changed(
         spatial="first_order", spatial_penalty="charbonnier", spatial_scale=0.0037, weight=1.4
     ),
-    "lucas_kanade": _LINEAR.changed(spatial="none", window=4.0),
+    "lucas_kanade": _LINEAR.changed(spatial="none", blur=0.5, window=5.7),
     "horn_schunck": _LINEAR.changed(window=0),
     "clg_linear": _LINEAR,
     "clg": _CLG,
     "clg3d": _CLG.changed(neighbours=4, steadiness=100.0),
-    "clg_lorentzian": _CLG.changed(data_penalty="lorentzian", data_scale=3.0, weight=3.0),
+    "clg_lorentzian": _CLG.changed(data_penalty="lorentzian", data_scale=2.1, weight=2.1),
     "roth_black": _CLG.changed(
-        data_penalty="lorentzian", data_scale=3.0, spatial="experts", spatial_penalty="lorentzian", weight=300.0
+        data_penalty="lorentzian", data_scale=3.0, spatial="experts", spatial_penalty="lorentzian", weight=150.0
     ),
 }
 PRIORS = {"fluid": "fluid", "fluid_first_order": "fluid", "roth_black": "roth_black"}  # the other presets' is rigid

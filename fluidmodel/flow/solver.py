@@ -15,13 +15,14 @@ from fluidmodel.kernels.smoothing import Smoothness
 
 _COARSEST = 8  # pixels along the shorter side
 _LEAST_WEIGHT = 0.04  # as a share of the finest level's
+_LEAST_CORRELATION = 0.4  # below which the frames share nothing. A flow fitted to pure noise reaches 0.3.
 _LONGEST_STEP = 2.0  # pixels, beyond which a linearised picture means nothing
 
 
 class Solution(NamedTuple):
     flow: Tensor
     pair: Pair  # of the finest level
-    guide: Tensor
+    guide: Tensor  # the first picture, or zero if nothing was matched
     last_step: tuple[Tensor, Tensor, Tensor]  # for training: the flow before it, the data's blocks, the flow after
 
 
@@ -69,4 +70,5 @@ def solve(first: Tensor, second: Tensor, term: Smoothness, settings: Settings) -
         last_step = before, blocks, flow
         if settings.median:
             flow = median_filtered(flow, guide, mean_misfit(tensor[:, 5:]), settings.median)
-    return Solution(flow, pair, guide, last_step)
+    matched = pair.correlation(flow) > _LEAST_CORRELATION
+    return Solution(flow * matched, pair, guide * matched, last_step)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, conv3d, conv_transpose2d, conv_transpose3d
 
+from fluidmodel.core.devices import exact_convolutions
 from fluidmodel.core.solvers import Objective
 
 _TRITON_SHAPES = ((32, 128), (64, 64))  # the groups and filters that fit in any GPU's shared memory
@@ -92,10 +93,10 @@ class Experts:
 
     @torch.no_grad()
     def _by_convolutions(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """In bands of rows. cuDNN's default, TF32, is too coarse for a Metropolis test."""
+        """In bands of rows."""
         energy, gradient = x.new_zeros(len(x), dtype=torch.float64), torch.zeros_like(x)
         overlap, rows = self.filters.shape[3] - 1, max(1, _BAND_RESPONSES // len(self.filters) // x[:, 0, :, 0].numel())
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with exact_convolutions():
             for band in (slice(first, first + rows + overlap) for first in range(0, x.shape[3] - overlap, rows)):
                 responses = self.responses(x[..., band, :])
                 rates = self.rates(responses)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, conv_transpose2d
 
+from fluidmodel.core.devices import exact_convolutions
 from fluidmodel.core.solvers import conjugate_gradient
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ class Smoothness:
         """
         return (self._kernel if flow.is_cpu else self.step_definition)(flow, blocks, force, iterations)
 
+    @exact_convolutions()
     def solved(self, flow: Tensor, blocks: Tensor, target: Tensor, iterations: int) -> Tensor:
         """The same system for another right-hand side. It is scaled up, or the pull's rounding would drown it."""
         pull = self.pull(self.precisions(flow), flow)
@@ -57,7 +58,7 @@ class Smoothness:
         return NumbaKernel(self.filters.detach(), self.alphas.detach(), self.power, TOLERANCE)
 
     def step_definition(self, flow: Tensor, blocks: Tensor, force: Tensor, iterations: int) -> Tensor:
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 rounds a flow to 3 digits
+        with exact_convolutions():
             precisions, own, mixed = self.precisions(flow), blocks[:, ::2], blocks[:, 1:2]
             diagonal = own + conv_transpose2d(precisions, self.filters.square())
             determinant = diagonal.prod(1, keepdim=True) - mixed.square()

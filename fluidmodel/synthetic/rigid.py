@@ -64,7 +64,8 @@ def _layers(frames: int, size: Size, focal: float, landscape: bool, dice: Dice) 
     """From the farthest to the nearest, whose inverse depth is about 1."""
     whole = size[0] + 2 * _MARGIN, size[1] + 2 * _MARGIN
     fine = whole[0] * _FINE, whole[1] * _FINE
-    pace = dice.scale(1.5, 8 if landscape else 16) / focal
+    slowing = min(1, max(size) / (30 * frames))  # or the camera of a long clip would fly into the scene
+    pace = slowing * dice.scale(1.5, 8 if landscape else 16) / focal
     if landscape or dice.chance(0.35):  # a car: forwards, and turning a little
         speed, shake = dice.normal(6) * torch.tensor([0.2, 0.05, 0, 0.03, 0.1, 0.03]), dice.scale(0.003, 0.05)
         speed[2] = -focal / max(size) * 2
@@ -94,7 +95,9 @@ def _layers(frames: int, size: Size, focal: float, landscape: bool, dice: Dice) 
             elif index and dice.chance(0.25):
                 poses = camera + _path(frames, 0.4 * pace * dice.normal(6), 0.05, dice)
             if dice.chance(0.2):  # cloth, foliage or water
-                bending = dice.scale(0.1, 1) * torch.stack([dice.clouds(whole, 2.5, 400, 30) for _ in range(2)])
+                bending = (
+                    slowing * dice.scale(0.1, 1) * torch.stack([dice.clouds(whole, 2.5, 400, 30) for _ in range(2)])
+                )
         opacity = opacity if index else torch.ones(fine)
         layers.append(
             _Layer(

@@ -26,6 +26,8 @@ def flow_examples(data: Data, *, pictures: bool, seed: int) -> Iterator[Tensor]:
     for source in [data] if isinstance(data, FlowClip) else sources_of(data):
         clip = source if isinstance(source, FlowClip) else None
         for fields in map(_checked, blocks_of(clip.flow if clip else source)):
+            if fields.isnan().all():
+                raise FluidModelError("A training field marks every pixel as unknown. Leave it out.")
             if not pictures:
                 yield fields
                 continue

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d
 
-from fluidmodel.core.devices import cpu_generator
+from fluidmodel.core.devices import cpu_generator, exact_convolutions
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
 from fluidmodel.flow.scores import endpoint_error
 from fluidmodel.flow.settings import PRESETS
@@ -37,7 +37,7 @@ class ThroughFlow:
     batch: int = 3
     crop: int = 128
     rate: float = 0.01
-    preset: str = "rigid"
+    preset: str | None = None
 
     def shape(self, prior: FieldOfExperts) -> tuple[int, int, int]:
         return 1, self.crop, self.crop
@@ -47,7 +47,7 @@ class ThroughFlow:
         check_positive("rate", self.rate)
         check_count("crop", self.crop, 16)
         choices = [name for name, settings in PRESETS.items() if settings.spatial == "experts"]
-        if self.preset not in choices:
+        if self.preset not in (None, *choices):
             raise FluidModelError(f"preset must be one of {', '.join(choices)}, not {self.preset!r}.")
 
     def learner(self, prior: FieldOfExperts, crops: Crops, generator: torch.Generator) -> Learner:
@@ -63,10 +63,15 @@ def _turned(crops: Tensor, generator: torch.Generator) -> Iterator[Tensor]:
         yield crop[[1, 0, 2, 3]].mT if choices[2] else crop
 
 
+def _scored(name: str, solution: Solution, truth: Tensor) -> dict[str, float]:
+    return {} if truth.isnan().all() else {name: float(endpoint_error(solution.flow, truth).nanmean())}
+
+
 class _FlowLearner(Learner):
     def __init__(self, method: ThroughFlow, prior: FieldOfExperts, crops: Crops) -> None:
         super().__init__(prior, crops)
-        self.method, self.settings, prior.flow_preset = method, PRESETS[method.preset], method.preset
+        prior.flow_preset = method.preset or prior.flow_preset or "rigid"
+        self.method, self.settings = method, PRESETS[prior.flow_preset]
         # A step of each filter, as a share of its length; and of the log of each group's length, at the same stiffness.
         self.move, self.growth = (
             nn.Parameter(torch.zeros_like(prior.weights)),
@@ -86,6 +91,7 @@ class _FlowLearner(Learner):
         with torch.no_grad():
             return solve(first, second, term, self.settings), truth
 
+    @exact_convolutions()
     def learn(self, step: int, rate: float, generator: torch.Generator) -> dict[str, float]:
         solution, truth = self._solved(self.crops, self.method.batch, generator)
         # The loss is the root of each crop's mean log(1 + error / _GROSS), so that the hardest crops do not rule.
@@ -98,7 +104,7 @@ class _FlowLearner(Learner):
             adjoint = term.solved(before, blocks, gradient, 2 * self.settings.iterations)
         (-term.precisions(before) * conv2d(adjoint, term.filters) * conv2d(after, term.filters)).sum().backward()
         self._descend(rate)
-        return {"endpoint_error": float(endpoint_error(solution.flow, truth).nanmean().nan_to_num(0))}
+        return _scored("endpoint_error", solution, truth)
 
     def _descend(self, rate: float) -> None:
         weights, alphas, size = self.prior.weights, self.prior.log_alphas, self.prior.group_size
@@ -123,7 +129,7 @@ class _FlowLearner(Learner):
 
     def validate(self, crops: Crops, seed: int) -> dict[str, float]:
         solution, truth = self._solved(crops, _VALIDATION_CROPS, cpu_generator(seed))
-        return {"validation_endpoint_error": float(endpoint_error(solution.flow, truth).nanmean().nan_to_num(0))}
+        return _scored("validation_endpoint_error", solution, truth)
 
     def examples(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         solution, truth = self._solved(self.crops, 8, generator)
