@@ -5,6 +5,7 @@ from scipy import ndimage, optimize
 from scipy.interpolate import NdBSpline
 from torch.nn.functional import conv2d, pad
 
+import fluidmodel as fm
 from fluidmodel.core.pyramids import pixel_grid, resized_flow, smoothed
 from fluidmodel.flow.data_term import Pair, moved, quadratic
 from fluidmodel.flow.settings import POWERS, Settings
@@ -147,3 +148,12 @@ def test_the_data_terms_force_vanishes_at_the_true_flow_and_points_to_it(window)
         )
         step = torch.linalg.solve(blocks[[0, 1, 1, 2]].view(2, 2), force)
         assert step.tolist() == pytest.approx((-offset).flatten().tolist(), abs=2e-3)
+
+
+def test_the_definitions_that_a_gpu_runs_give_the_same_flow(monkeypatch):
+    frames = next(fm.synthetic_flows("rigid", 1, width=64, height=48, frames=3, seed=2)).frames
+    fused = fm.video_flow(frames)
+    monkeypatch.setattr("fluidmodel.kernels.splines_numba.jet", jet_definition)
+    monkeypatch.setattr("fluidmodel.kernels.medians_numba.median", lambda *given: medians.median_definition(*given[:3]))
+    monkeypatch.setattr(Smoothness, "step", Smoothness.step_definition)
+    assert 0 < fm.endpoint_error(fm.video_flow(frames), fused).median() < 0.01

@@ -28,7 +28,7 @@ def spatial_term(settings: Settings, prior: FieldOfExperts | None, device: torch
         return Smoothness(filters, alphas * (settings.weight / stiffness), power)
     # |∇u|² + |∇v|² of a 2 × 2 patch is half the sum of the squared differences along its four sides.
     sides = torch.zeros(4, 2, 2, device=device)
-    sides[0, 0] = sides[1, 1] = sides[2, :, 0] = sides[3, :, 1] = torch.tensor([-1.0, 1.0]) / 2**0.5
+    sides[0, 0] = sides[1, 1] = sides[2, :, 0] = sides[3, :, 1] = sides.new_tensor([-1, 1]) / 2**0.5
     filters = (sides[:, None, None] * torch.eye(2, device=device)[:, :, None, None]).flatten(0, 1)
     scale = settings.spatial_scale
     alpha = 0 if settings.spatial == "none" else settings.weight * scale ** (2 - 2 * power)
