@@ -62,6 +62,12 @@ def test_the_default_withstands_a_change_of_exposure_and_brightness_constancy_do
     assert error(fm.optical_flow(first, second, "horn_schunck"), (2.3, 1.1)) > 0.06
 
 
+def test_a_glare_that_outshines_the_scene_leaves_the_rest_of_the_flow():
+    first, second = (0.05 * shifted(grain(150, 150), u, 0) for u in (0, 1.5))
+    second[:, :25, :25] = 1
+    assert error(fm.optical_flow(first, second)[:, 60:-5, 60:-5], (1.5, 0.0)) < 0.05
+
+
 def test_a_moving_square_keeps_its_edges_and_its_flow_lies_on_the_first_frame():
     first, second, truth = shifted(grain() - 0.15, 0, 0), shifted(grain() - 0.15, 0, 0), torch.zeros(2, 64, 80)
     square = torch.from_numpy(grain(24, 24, seed=1) + 0.2)

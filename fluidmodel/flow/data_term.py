@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import adaptive_avg_pool2d
 
 from fluidmodel.core.frames import luma
 from fluidmodel.core.pyramids import pixel_grid, smoothed
@@ -20,6 +20,7 @@ LEAST_NOISE = 0.012
 _SLIP = 0.2  # pixels by which a picture may be off where the flow is right. It keeps strong edges from ruling.
 _OWN = 0.7  # the first frame's share of a derivative. The second's noise varies with the flow, and would bias it.
 _SAMPLES = 3000
+_PART = 48  # pixels along the side of the least part in which a correlation means something
 _DAMPING = 1e-3  # of a step, where nothing else holds it
 _SLOPES = ((1, 2), (3, 4), (4, 5))  # in a jet, of the brightness and of its two derivatives
 
@@ -89,15 +90,14 @@ class Pair:
         return second, second[:, :count] - self.first[:, :count], self.in_view(points)
 
     def correlation(self, flow: Tensor) -> Tensor:
-        """Of the first picture with the warped second, (B, 1, 1, 1)."""
+        """Of the first picture with the warped second, in the best of up to 3 × 3 parts. (B, 1, 1, 1)."""
         points = self.grid[:, ::2, ::2] + flow[..., ::2, ::2]
-        pictures, weights = (
-            torch.cat([self.first[:, :1, ::2, ::2], spline_jet(self.second, points)[:, :1]], 1),
-            self.in_view(points),
-        )
-        means = (pictures * weights).sum((2, 3), keepdim=True) / weights.sum((2, 3), keepdim=True).clamp_min(1)
-        first, second = ((pictures - means) * weights).flatten(2).unbind(1)
-        return cosine_similarity(first, second).view(-1, 1, 1, 1)
+        x, y = self.first[:, :1, ::2, ::2].double(), spline_jet(self.second, points)[:, :1].double()
+        moments = torch.cat([torch.ones_like(x), x, y, x * x, x * y, y * y], 1) * self.in_view(points)
+        rows, columns = (min(3, max(1, side // _PART)) for side in flow.shape[2:])
+        n, x, y, xx, xy, yy = adaptive_avg_pool2d(moments, (rows, columns)).split(1, 1)
+        spread = ((n * xx - x * x) * (n * yy - y * y)).clamp_min(1e-24).sqrt()
+        return ((n * xy - x * y) / spread).amax((2, 3), keepdim=True)
 
     def misfit(self, flow: Tensor) -> Tensor:
         """J's last entry alone, as if every pixel were in view."""
