@@ -1,13 +1,13 @@
 """Wall time and peak memory of the commands, start-up included, and the same work through Python. Linux only."""
 
-import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from harness import header, machine, parser, row, seconds
+from harness import header, machine, parser, row, seconds, status_megabytes
 
 import fluidmodel as fm
 
@@ -15,10 +15,14 @@ import fluidmodel as fm
 def command(*arguments):
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, "-m", "fluidmodel", *arguments], stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    peak = 0  # from /proc, since the usage that `wait` reports starts at this process's own peak
+    while process.poll() is None:
+        with suppress(OSError, TypeError):
+            peak = status_megabytes("VmHWM", process.pid)
+        time.sleep(0.01)
+    if process.returncode:
         sys.exit(f"{arguments[0]} failed")
-    return time.perf_counter() - start, f"{usage.ru_maxrss / 1e6:.1f} GB"
+    return time.perf_counter() - start, f"{peak / 1000:.1f} GB"
 
 
 def main():

@@ -101,9 +101,10 @@ def sizes(data):
     header("`flow` on video", "pairs a second", "peak memory")
     for clip, length, options in (
         ("open_water.mp4", 5, ()),
-        ("open_water.mp4", 20, ()),
+        ("open_water.mp4", 15, ()),
         ("shore.mp4", 2, ()),
         ("shore.mp4", 5, ("preset=fast",)),
+        ("swash.mp4", 0.6, ()),
     ):
         path = data / "water" / clip
         with tempfile.TemporaryDirectory() as folder:

@@ -23,17 +23,17 @@ def machine():
     return f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}"
 
 
-def _status_megabytes(field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
+def status_megabytes(field, process="self"):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{process}/status").read_text())[1]) / 1000
 
 
 def peak_megabytes(call):
     """How far the process's resident memory rises during a call. Linux only."""
     ctypes.CDLL(None).malloc_trim(0)  # or memory that was freed earlier would hide the rise
     Path("/proc/self/clear_refs").write_text("5")
-    before = _status_megabytes("VmRSS")
+    before = status_megabytes("VmRSS")
     call()
-    return _status_megabytes("VmHWM") - before
+    return status_megabytes("VmHWM") - before
 
 
 def seconds(call, repeats=5):

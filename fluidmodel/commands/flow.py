@@ -14,6 +14,7 @@ from fluidmodel.commands.flow_inputs import Footage, open_footage, truth_files
 from fluidmodel.commands.schemas import FlowConfig
 from fluidmodel.core.errors import FluidModelError, check_positive
 from fluidmodel.core.frames import to_float
+from fluidmodel.core.progress import progress
 from fluidmodel.flow.estimation import FlowEstimator
 from fluidmodel.flow.scores import angular_error, endpoint_error
 from fluidmodel.media.flo import read_flow, write_flow
@@ -87,7 +88,9 @@ def run(config: FlowConfig, report: Run, device: torch.device) -> list[str]:
         check_positive("top_speed", config.top_speed)
     if config.save_flo:
         _check_space(footage, report.folder)
-    results = _with_top_speed(_results(estimator, footage), config.top_speed)
+    results = _with_top_speed(
+        iter(progress(_results(estimator, footage), "Flow", len(footage.part) - 1)), config.top_speed
+    )
     sums, errors, count = torch.zeros(4, *footage.scene.shape[1:], dtype=torch.float64), {}, 0
     with ExitStack() as stack:
         videos = [report.folder / name for name in ("flow.mp4", "confidence.mp4")]

@@ -15,7 +15,7 @@ from fluidmodel.kernels.smoothing import Smoothness
 
 _COARSEST = 8  # pixels along the shorter side
 _LEAST_WEIGHT = 0.04  # as a share of the finest level's
-_LEAST_CORRELATION = 0.5  # below which the frames share nothing. A flow fitted to pure noise reaches about 0.4.
+_LEAST_CORRELATION = 0.5  # below which the frames share nothing. A flow fitted to pure noise reaches 0.33.
 _LONGEST_STEP = 2.0  # pixels, beyond which a linearised picture means nothing
 
 

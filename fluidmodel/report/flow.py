@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import numpy as np
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -13,6 +14,8 @@ from fluidmodel.flow.statistics import NAMES, FlowSample, StudentT
 from fluidmodel.report.figures import render
 
 _RADIUS = 255  # of the colour wheel's table
+# Where the pure colours lie on the wheel of Baker et al. (2011), clockwise from the right.
+_HUES = {0: (1, 0, 0), 15: (1, 1, 0), 21: (0, 1, 0), 25: (0, 1, 1), 36: (0, 0, 1), 49: (1, 0, 1), 55: (1, 0, 0)}
 _ARROWS = 32  # along the longer side
 _LEAST_CONFIDENCE = 0.1
 _BINS = 81
@@ -20,10 +23,11 @@ _BINS = 81
 
 @cache
 def _wheel() -> Tensor:
-    from torchvision.utils import flow_to_image  # importing torchvision takes a second
-
-    table = pixel_grid(2 * _RADIUS + 1, 2 * _RADIUS + 1) / _RADIUS - 1
-    return flow_to_image(table / table.norm(dim=0).clamp_min(1)).flatten(1)
+    """The colour of each flow of a grid, (3, N). torchvision has these colours, but takes 2 s to import."""
+    u, v = (pixel_grid(2 * _RADIUS + 1, 2 * _RADIUS + 1) / _RADIUS - 1).flatten(1).numpy()
+    place = np.arctan2(v, u) % (2 * np.pi) / (2 * np.pi) * (max(_HUES) - 1)
+    hues = np.stack([np.interp(place, list(_HUES), channel) for channel in zip(*_HUES.values(), strict=True)])
+    return torch.from_numpy(255 * (1 - np.hypot(u, v).clip(max=1) * (1 - hues))).to(torch.uint8)
 
 
 def top_speed(flow: Tensor) -> float:
