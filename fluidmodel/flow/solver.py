@@ -13,7 +13,7 @@ from fluidmodel.flow.data_term import Pair, quadratic
 from fluidmodel.flow.settings import Settings
 from fluidmodel.kernels.smoothing import Smoothness
 
-_COARSEST = 8  # pixels along the shorter side
+_COARSEST = 8  # pixels along the shorter side. Wide filters need more, since they hold a border only loosely.
 _LEAST_WEIGHT = 0.04  # as a share of the finest level's
 _LEAST_CORRELATION = 0.5  # below which the frames share nothing. A flow fitted to pure noise reaches 0.33.
 _LONGEST_STEP = 2.0  # pixels, beyond which a linearised picture means nothing
@@ -48,7 +48,7 @@ def stepped(
 def solve(first: Tensor, second: Tensor, term: Smoothness, settings: Settings) -> Solution:
     """For float pictures (B, C, H, W). Colour only guides the median."""
     count, _, height, width = first.shape
-    sizes = level_sizes(height, width, settings.ratio, max(_COARSEST, term.filters.shape[-1] + 1))
+    sizes = level_sizes(height, width, settings.ratio, max(_COARSEST, 3 * (term.filters.shape[-1] - 1)))
     pyramid = [standardised(first, second)]
     for size in sizes[-2::-1]:  # from two levels up, since each resizing blurs a little
         pyramid.append(resized(pyramid[-min(2, len(pyramid))], size))
