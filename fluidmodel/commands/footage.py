@@ -48,8 +48,8 @@ def open_footage(config: FootageConfig, *, gray: bool | None, widest: int, devic
                 "Lower it."
             )
         reader.fps = fps
-        if config.width is None and reader.framing.size[0] > widest:
-            reader.framing = reader.framing.at_width(widest)
+        if config.width is None:
+            reader.shrink(widest)
     return [Footage(reader.path.name, reader, fps, reader.framing) for reader in readers]
 
 

@@ -18,7 +18,7 @@ from fluidmodel.flow.statistics import FlowSample
 from fluidmodel.media.flo import flo_files, read_flow
 from fluidmodel.media.images import read_picture
 from fluidmodel.media.reading import VideoReader
-from fluidmodel.media.sources import IMAGE_SUFFIXES, image_files
+from fluidmodel.media.sources import IMAGE_SUFFIXES, files_in, image_files
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.report.flow import statistics_plots
 from fluidmodel.report.prior import show_check
@@ -64,8 +64,7 @@ def _holds_flow(name: str, wanted: bool) -> bool:
             raise FluidModelError(f"There is no {name}. Give {' or '.join(DATABASE + kind for kind in KINDS)}.")
         return True
     path = existing_path(name)
-    has_images = path.is_dir() and any(file.suffix.lower() in IMAGE_SUFFIXES for file in path.iterdir())
-    return bool(flo_files(path)) and (wanted or not has_images)
+    return bool(flo_files(path)) and (wanted or not (path.is_dir() and files_in(path, IMAGE_SUFFIXES)))
 
 
 def _is_flow(names: list[str], config: TrainPriorConfig) -> bool:

@@ -19,9 +19,9 @@ def confidence(first: Tensor, second: Tensor, flow: Tensor) -> Tensor:
     """
     pair = Pair(standardised(first, second), Settings(blur=0.7, gradients=0))
     pair.measure(flow)
-    other, residual, in_view = pair.compared(flow)
+    other, residual, points = pair.compared(flow)
     (x, y), (u, v) = pair.first[:, 1:3].split(1, 1), other[:, 1:3].split(1, 1)
     products = x * u, (x * v + y * u) / 2, y * v, residual**2, residual  # only what both frames show is texture
     xx, xy, yy, square, mean = smoothed(torch.cat(products, 1), _WINDOW).unbind(1)
     texture = ((xx + yy) / 2 - torch.hypot((xx - yy) / 2, xy)).clamp_min_(0) * _TOLERANCE**2
-    return texture / (texture + (square - mean**2).clamp_min_(0) + LEAST_NOISE**2) * in_view[:, 0]
+    return texture / (texture + (square - mean**2).clamp_min_(0) + LEAST_NOISE**2) * pair.in_view(points)[:, 0]

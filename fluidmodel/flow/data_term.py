@@ -4,7 +4,7 @@ A motion tensor J is held as its six entries uu, uv, vv, ut, vt and tt, (B, 6, H
 """
 
 import math
-from typing import NamedTuple
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from fluidmodel.core.frames import luma
 from fluidmodel.core.pyramids import pixel_grid, smoothed
 from fluidmodel.flow.settings import POWERS, Settings
+from fluidmodel.kernels.medians import median_under
 from fluidmodel.kernels.splines import spline_coefficients, spline_jet
 
 # Pictures have a deviation of 1 here.
@@ -25,21 +26,6 @@ _DAMPING = 1e-3  # of a step, where nothing else holds it
 _SLOPES = ((1, 2), (3, 4), (4, 5))  # in a jet, of the brightness and of its two derivatives
 
 
-class Lighting(NamedTuple):
-    """first ≈ gain·second + offset, and the deviation of what is left in the brightness and its two derivatives."""
-
-    gain: Tensor  # (B, 1, 1, 1)
-    offset: Tensor
-    noise: Tensor  # (B, 3, 1, 1)
-
-
-def _median(values: Tensor, weights: Tensor) -> Tensor:
-    """Of (B, C, N) values under (B, 1, N) weights, as (B, C, 1)."""
-    values, order = values.sort(2)
-    below = weights.expand_as(values).gather(2, order).cumsum(2)
-    return values.gather(2, (below < below[..., -1:] / 2).sum(2, keepdim=True))
-
-
 class Pair:
     """One level of the pyramid, from (2·B, C, H, W): the first pictures, and then the second ones."""
 
@@ -48,9 +34,13 @@ class Pair:
         self.settings, self.grid = settings, pixel_grid(first.shape[2], first.shape[3], first.device)
         self.first = spline_jet(spline_coefficients(first, settings.blur), self.grid.expand(len(first), -1, -1, -1))
         self.second = spline_coefficients(second, settings.blur)
-        self.lighting = Lighting(first.new_ones(1, 1, 1, 1), first.new_zeros(1, 1, 1, 1), first.new_zeros(1, 3, 1, 1))
+        self.gain, self.offset = first.new_ones(()), first.new_zeros(())  # first ≈ gain·second + offset
         self.constraints = 3 if settings.gradients else 1
         self.weights = first.new_empty(0)
+
+    @cached_property
+    def _slopes(self) -> Tensor:
+        return torch.stack([torch.hypot(self.first[:, x], self.first[:, y]) for x, y in _SLOPES[: self.constraints]], 1)
 
     def in_view(self, points: Tensor) -> Tensor:
         """1 where a point of the second picture lies inside it, and 0 outside, (B, 1, h, w)."""
@@ -67,27 +57,24 @@ class Pair:
             first, second = self.first[:, :3][some].flatten(2), spline_jet(self.second, points)[:, :3].flatten(2)
             contrast, other = (torch.hypot(jet[:, 1:2], jet[:, 2:]) + 1e-6 for jet in (first, second))
             weights = self.in_view(points).flatten(2) * (contrast * other).sqrt()
-            gain = _median(contrast / other, weights)
+            gain = median_under(contrast / other, weights)
             weights = weights.clamp(1e-12, 0.05)  # blank parts say nothing of the noise
             residuals = first - gain * second
-            offset = _median(residuals[:, :1], weights)
+            offset = median_under(residuals[:, :1], weights)
             residuals[:, :1] -= offset
             # The geometric mean of |r| is robust, and is 0.53 of a Gaussian's deviation.
-            noise = ((residuals.abs() + 5e-4).log() * weights).sum(2, keepdim=True).div(
-                weights.sum(2, keepdim=True)
-            ).exp() / 0.53
-            self.lighting = Lighting(gain[..., None], offset[..., None], noise[..., None])
-            slopes = torch.stack([torch.hypot(self.first[:, x], self.first[:, y]) for x, y in _SLOPES[:count]], 1)
-            variance = torch.addcmul(variance + self.lighting.noise[:, :count].square(), slopes, slopes, value=_SLIP**2)
+            logs = ((residuals.abs() + 5e-4).log() * weights).sum(2, keepdim=True) / weights.sum(2, keepdim=True)
+            self.gain, self.offset, noise = gain[..., None], offset[..., None], logs[:, :count, :, None].exp() / 0.53
+            variance = torch.addcmul(variance + noise.square(), self._slopes, self._slopes, value=_SLIP**2)
         shares = flow.new_tensor([1, self.settings.gradients, self.settings.gradients][:count])
         self.weights = shares.view(-1, 1, 1) / variance
 
     def compared(self, flow: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The second picture's jet, warped and lit as the first; the residuals; and which pixels stay in view."""
+        """The second picture's jet, warped and lit as the first; the residuals; and the points where it was read."""
         points, count = self.grid + flow, self.constraints
-        second = spline_jet(self.second, points).mul_(self.lighting.gain)
-        second[:, :1] += self.lighting.offset
-        return second, second[:, :count] - self.first[:, :count], self.in_view(points)
+        second = spline_jet(self.second, points).mul_(self.gain)
+        second[:, :1] += self.offset
+        return second, second[:, :count] - self.first[:, :count], points
 
     def correlation(self, flow: Tensor) -> Tensor:
         """Of the first picture with the warped second, in the best of up to 3 × 3 parts. (B, 1, 1, 1)."""
@@ -106,11 +93,11 @@ class Pair:
 
     def tensor(self, flow: Tensor) -> Tensor:
         """J = Σ weight·(fx, fy, ft)(fx, fy, ft)ᵀ over the constraints f, smoothed over the window."""
-        jet, residuals, in_view = self.compared(flow)
+        jet, residuals, points = self.compared(flow)
         jet.lerp_(self.first, _OWN)
         tensor = torch.zeros_like(jet)
         for weight, residual, (x, y) in zip(
-            (self.weights * in_view).unbind(1), residuals.unbind(1), _SLOPES, strict=False
+            (self.weights * self.in_view(points)).unbind(1), residuals.unbind(1), _SLOPES, strict=False
         ):
             terms = jet[:, x], jet[:, y], residual
             weighted = [weight * term for term in terms]

@@ -8,6 +8,13 @@ HALVINGS = 9
 _BAND_VALUES = 2**24
 
 
+def median_under(values: Tensor, weights: Tensor) -> Tensor:
+    """The exact weighted median along the last axis, which is kept."""
+    values, order = values.sort(-1)
+    below = weights.expand_as(values).gather(-1, order).cumsum(-1)
+    return values.gather(-1, (below < below[..., -1:] / 2).sum(-1, keepdim=True))
+
+
 def weighted_median(flow: Tensor, guide: Tensor, trust: Tensor, offsets: Tensor) -> Tensor:
     """Of u and of v, (B, 2, H, W), to within 2^−HALVINGS of the neighbours' range.
 
@@ -30,7 +37,5 @@ def median_definition(planes: Tensor, offsets: Tensor, reach: int) -> Tensor:
         windows = planes[:, :, first : first + rows + 2 * reach].unfold(2, 2 * reach + 1, 1).unfold(3, 2 * reach + 1, 1)
         near = windows[..., offsets[:, 0] + reach, offsets[:, 1] + reach]
         unlike = (near[:, 3:] - windows[:, 3:, :, :, reach, reach, None]).square().sum(1, keepdim=True)
-        values, order = near[:, :2].sort(-1)
-        below = (near[:, 2:3] / (1 + unlike).square()).expand_as(values).gather(-1, order).cumsum(-1)
-        bands.append(values.gather(-1, (below < below[..., -1:] / 2).sum(-1, keepdim=True))[..., 0])
+        bands.append(median_under(near[:, :2], near[:, 2:3] / (1 + unlike).square())[..., 0])
     return torch.cat(bands, 2).view(-1, 2, height, width)

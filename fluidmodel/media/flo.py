@@ -10,7 +10,7 @@ from torch import Tensor
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.files import PathLike, atomic_write, existing_path
 from fluidmodel.core.frames import UNKNOWN_FLOW, Array, as_tensor, known_flow
-from fluidmodel.media.sources import natural_order
+from fluidmodel.media.sources import files_in
 
 _HEADER, _TAG = struct.Struct("<4sii"), b"PIEH"
 
@@ -51,6 +51,6 @@ def write_flow(path: PathLike, flow: Array) -> None:
 
 
 def flo_files(path: Path) -> list[Path]:
-    """The file itself or those in a folder, in natural order and without hidden ones. Perhaps none."""
-    files = (file for file in path.iterdir() if not file.name.startswith(".")) if path.is_dir() else [path]
-    return sorted((file for file in files if file.suffix.lower() == ".flo" and file.is_file()), key=natural_order)
+    """The file itself, or those in a folder. Perhaps none."""
+    files = files_in(path, (".flo",)) if path.is_dir() else [path]
+    return [file for file in files if file.suffix.lower() == ".flo" and file.is_file()]

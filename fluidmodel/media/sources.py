@@ -103,10 +103,14 @@ def read_image(path: Path) -> VideoFrame:
             ) from error
 
 
-def image_files(folder: Path) -> list[Path]:
+def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """In natural order, without hidden ones."""
-    images = (file for file in folder.iterdir() if file.suffix.lower() in IMAGE_SUFFIXES and not file.is_dir())
-    files = sorted((file for file in images if not file.name.startswith(".")), key=natural_order)
+    files = (file for file in folder.iterdir() if file.suffix.lower() in suffixes and not file.is_dir())
+    return sorted((file for file in files if not file.name.startswith(".")), key=natural_order)
+
+
+def image_files(folder: Path) -> list[Path]:
+    files = files_in(folder, IMAGE_SUFFIXES)
     if not files:
         raise FluidModelError(
             f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)}). Give a video file or a folder of images."

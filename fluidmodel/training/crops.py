@@ -71,9 +71,11 @@ class Crops:
     def draw(self, batch: int, shape: tuple[int, int, int], generator: torch.Generator, *, shrink: int = 1) -> Tensor:
         """With `shrink`, each crop is as if filmed from up to that many times as far, and as much faster."""
         crops = self._draw(batch, shape, generator, shrink)
+        if self.channels != 2:
+            return crops
         for _ in range(_REDRAWS):
             unknown = crops.flatten(1).isnan().any(1)
-            if self.channels != 2 or not unknown.any():
+            if not unknown.any():
                 return crops
             crops[unknown] = self._draw(int(unknown.sum()), shape, generator, shrink)
         raise FluidModelError(f"Too few crops of {shape[2]} × {shape[1]} have a known flow all over. Lower the crop.")

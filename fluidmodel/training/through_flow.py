@@ -84,12 +84,11 @@ class _FlowLearner(Learner):
             ]
         )
 
+    @torch.no_grad()
     def _solved(self, crops: Crops, count: int, generator: torch.Generator) -> tuple[Solution, Tensor]:
         drawn = crops.draw(count, self.method.shape(self.prior), generator)[:, :, 0]
         truth, first, second = torch.stack(list(_turned(drawn, generator))).to(self.prior.device).split([2, 1, 1], 1)
-        term = spatial_term(self.settings, self.prior, first.device)
-        with torch.no_grad():
-            return solve(first, second, term, self.settings), truth
+        return solve(first, second, spatial_term(self.settings, self.prior, first.device), self.settings), truth
 
     @exact_convolutions()
     def learn(self, step: int, rate: float, generator: torch.Generator) -> dict[str, float]:
