@@ -13,6 +13,7 @@ COMMANDS = {
     "denoise": "remove the noise from input=, an image, a folder or a video",
     "inpaint": "fill what mask= covers in input=",
     "flow": "the optical flow of input=, a video or a folder, or from input= to second=",
+    "measure": "the period, direction, current, depth and shape of the sea in video=",
 }
 USAGE = "\n".join(
     [

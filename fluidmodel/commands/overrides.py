@@ -5,9 +5,9 @@ import re
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-INPUT_KEYS = ("video", "model", "mask", "resume", "input", "second", "truth", "data")
+INPUT_KEYS = ("video", "model", "mask", "resume", "input", "second", "truth", "data", "control_points")
 DATABASE = "synthetic:"  # data= that starts so names a part of the flow database, not a file
-_NAMED_KEYS = ("prior",)  # a file, or the name of something that ships
+_NAMED_KEYS = ("prior", "region")  # a file, or else the name of something that ships, or a box
 # Hydra's own folder keys would move nothing that a run writes.
 _OUTPUT_KEYS = ("output_dir", "hydra.run.dir", "hydra.sweep.dir")
 

@@ -187,6 +187,34 @@ class FlowConfig(RunConfig):
     solver: FlowSolverConfig = field(default_factory=FlowSolverConfig)
 
 
+@dataclass
+class CameraConfig:
+    height: float | None = MISSING
+    tilt: float | None = MISSING
+    heading: float | None = MISSING
+    field_of_view: float | None = MISSING
+    roll: float | None = MISSING
+    position: list[float] | None = MISSING
+    distortion: list[float] | None = MISSING
+
+
+@dataclass
+class MeasureConfig(RunConfig):
+    video: str = MISSING
+    start: float = MISSING
+    seconds: float | None = MISSING
+    fps: float | None = MISSING
+    region: Any = MISSING  # a path or a box
+    metres_per_pixel: float | None = MISSING
+    control_points: str | None = MISSING
+    camera: CameraConfig = field(default_factory=CameraConfig)
+    water_level: float | None = MISSING
+    light: float | None = MISSING
+    wave_height: float | None = MISSING
+    height_scale: float | None = MISSING
+    surface_seconds: float = MISSING
+
+
 SCHEMAS = {
     "train": TrainConfig,
     "simulate": SimulateConfig,
@@ -197,6 +225,7 @@ SCHEMAS = {
     "denoise": DenoiseConfig,
     "inpaint": InpaintConfig,
     "flow": FlowConfig,
+    "measure": MeasureConfig,
 }
 CHOICES: dict[str, dict[str, type]] = {  # the groups whose options have different keys
     "reducer": {"pca": PCAConfig, "diffusion": DiffusionConfig},

@@ -80,3 +80,23 @@ def conjugate_gradient(multiply: Linear, target: Tensor, precondition: Linear, t
         previous, size = size, dot(residual, scaled)
         direction = scaled.addcmul_((size / previous).where(active, 0), direction)
     return x
+
+
+def least_squares(residuals: Callable[[Tensor], Tensor], start: Tensor, steps: int) -> tuple[Tensor, float, Tensor]:
+    """Levenberg-Marquardt for a few parameters of about unit scale. Returns the best, its sum of squares, and JᵀJ.
+
+    `residuals` maps a batch of parameters to a batch of residuals, so a whole Jacobian costs one call.
+    """
+    best, identity = start, torch.eye(len(start), dtype=start.dtype)
+    probes, dampings = 1e-5 * torch.cat([0 * identity[:1], identity]), start.new_tensor([1e-9, 1e-5, 1e-3, 3e-2, 1])
+    for _ in range(steps):
+        values = residuals(best + probes)
+        jacobian, before = (values[1:] - values[0]).nan_to_num() / 1e-5, float(values[0].square().sum())
+        curvature = jacobian @ jacobian.T
+        damped = curvature + dampings[:, None, None] * (curvature.diagonal().mean() + 1e-12) * identity
+        trials = best - torch.linalg.solve(damped, jacobian @ values[0].nan_to_num()[:, None])[..., 0]
+        cost, index = residuals(trials).square().sum(1).nan_to_num(torch.inf).min(0)
+        best = trials[index] if cost < before else best
+        if not cost < before * (1 - 3e-4):
+            break
+    return best, min(float(cost), before), curvature

@@ -1,0 +1,1 @@
+"""Periods, directions, currents, depth and shape of the sea in a clip."""

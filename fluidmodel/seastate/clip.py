@@ -1,0 +1,121 @@
+"""Footage of any size and rate, read once into a bounded stack of grey pictures."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from fluidmodel.core.errors import FluidModelError
+from fluidmodel.core.frames import Frames, check_finite, check_scale, luma, to_bytes, to_float, video_blocks
+
+MAX_SECONDS = 3600
+LEAST_SIDE = 16
+_LEAST_RATE = 3.7  # Hz. Frames are averaged down to about this, which still shows waves of 1 s.
+_MOST_PIXELS, _MOST_BYTES = 2**19, 2**29
+_MOST_PAIRS, _PAIR_SECONDS = 16, 0.1
+_BLOCK = 64  # pictures
+
+
+def check_length(seconds: float) -> None:
+    if seconds > MAX_SECONDS + 1:
+        raise FluidModelError(
+            f"The clip is past the limit of {MAX_SECONDS // 60} minutes, over which neither the sea nor the tide holds "
+            "still. Choose a part with start= and seconds=."
+        )
+
+
+def pooled(pictures: Tensor, factor: int) -> Tensor:
+    """(T, H, W) as floats, `factor` times smaller. Rows and columns that fill no whole pixel are dropped."""
+    return pictures.float() if factor == 1 else avg_pool2d(pictures.float(), factor)
+
+
+@dataclass(frozen=True)
+class Clip:
+    pictures: list[Tensor]  # each (H, W) uint8
+    fps: float
+    start: float  # the time of the first picture, which is a mean of frames
+    size: tuple[int, int]  # (H, W) as given
+    shrink: int
+    pairs: dict[int, Tensor]  # by picture: (2, H, W) frames as given, a moment apart and not blurred by the averaging
+    pair_seconds: float
+
+    @property
+    def seconds(self) -> float:
+        return len(self.pictures) / self.fps
+
+    def blocks(self) -> Iterator[Tensor]:
+        return (torch.stack(self.pictures[start : start + _BLOCK]) for start in range(0, len(self.pictures), _BLOCK))
+
+    def spaced(self, count: int, lag: int = 0) -> Tensor:
+        """The numbers of at most `count` pictures, evenly spread, each with `lag` more after it."""
+        return torch.linspace(0, len(self.pictures) - 1 - lag, min(count, len(self.pictures) - lag)).round().long()
+
+    def small(self, numbers: Tensor, most_pixels: int) -> Tensor:
+        """Those pictures as floats, pooled by `factor`."""
+        factor = self.factor(most_pixels)
+        return torch.cat(
+            [pooled(torch.stack([self.pictures[n] for n in part.tolist()]), factor) for part in numbers.split(_BLOCK)]
+        )
+
+    def factor(self, most_pixels: int) -> int:
+        return _factor(self.pictures[0].shape, most_pixels)
+
+
+def _factor(shape: tuple[int, ...], most_pixels: int) -> int:
+    return max(1, min(math.ceil(math.sqrt(math.prod(shape) / most_pixels)), min(shape) // LEAST_SIDE))
+
+
+def _grey_frames(frames: Frames, device: torch.device | None) -> Iterator[Tensor]:
+    for block in video_blocks(frames):
+        if min(block.shape[2:]) < LEAST_SIDE:
+            raise FluidModelError(
+                f"The frames are {block.shape[3]} × {block.shape[2]}. A sea needs {LEAST_SIDE} pixels along each side."
+            )
+        check_finite(block)
+        check_scale(block[:1])
+        block = block.to(device or block.device)
+        yield from to_bytes(block if block.shape[1] == 1 else luma(to_float(block)))[:, 0]
+
+
+def _bytes(pictures: Tensor, factor: int, count: int = 1) -> Tensor:
+    return (pooled(pictures, factor) / count).round_().byte()
+
+
+def read_clip(
+    frames: Frames, fps: float, device: torch.device | None, check: Callable[[tuple[int, int]], None]
+) -> Clip:
+    """`check` is given the frames' (H, W) before the rest is read."""
+    averaged, gap = max(1, int(fps / _LEAST_RATE)), max(1, round(fps * _PAIR_SECONDS))
+    pictures: list[Tensor] = []
+    starts: dict[int, Tensor] = {}
+    pairs: dict[int, Tensor] = {}
+    shrink, every, size = 1, max(averaged, 2 * gap), (0, 0)
+    for index, frame in enumerate(_grey_frames(frames, device)):
+        check_length(index / fps)
+        if index == 0:
+            size, total = (frame.shape[0], frame.shape[1]), torch.zeros_like(frame, dtype=torch.int32)
+            check(size)
+            shrink = _factor(size, _MOST_PIXELS)
+        if index - gap in starts:
+            pairs[index - gap] = _bytes(torch.stack([starts.pop(index - gap), frame]), shrink)
+        if len(pairs) >= _MOST_PAIRS:
+            every *= 2
+            pairs = {start: pair for start, pair in pairs.items() if start % every == 0}
+        if index % every == 0:
+            starts[index] = frame.clone()
+        total += frame
+        if (index + 1) % averaged:
+            continue
+        pictures.append(_bytes(total[None], shrink, averaged)[0])
+        total.zero_()
+        if len(pictures) * pictures[0].numel() > _MOST_BYTES:
+            shrink, pairs = 2 * shrink, {start: _bytes(pair, 2) for start, pair in pairs.items()}
+            for number, picture in enumerate(pictures):
+                pictures[number] = _bytes(picture[None], 2)[0]
+    if not pictures:
+        raise FluidModelError("There are too few frames to measure anything. Give a longer clip.")
+    by_picture = {min(start // averaged, len(pictures) - 1): pair for start, pair in pairs.items()}
+    return Clip(pictures, fps / averaged, (averaged - 1) / 2 / fps, size, shrink, by_picture, gap / fps)

@@ -1,0 +1,82 @@
+"""Space-time spectra of tiles: the power of each wavevector, in each band of frequencies."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import grid_sample, pad
+
+from fluidmodel.core.pyramids import smoothed
+from fluidmodel.seastate.modes import Level, Modes, lay_tiles
+
+SIDE = 32  # cells
+_MOST_TILES = 100  # on one level
+
+
+@dataclass(frozen=True)
+class TileSpectra:
+    """Of one level."""
+
+    power: Tensor  # (tiles, bands, SIDE, SIDE), with k = 0 at SIDE / 2; east is right and north is up
+    weights: Tensor  # (tiles, SIDE²): the squared window, which sums to 1
+    places: Tensor  # (tiles, SIDE², 2): columns and rows of the ground
+    blur: Tensor  # (tiles, 2, 2): the covariance, in cycles a tile east and north, that the window gives one wave
+    step: float  # the wavenumber of one cycle a tile
+
+    @property
+    def centres(self) -> Tensor:
+        return (self.weights[..., None] * self.places).sum(1)
+
+    def travelling(self, bands: slice | Tensor = slice(None)) -> Tensor:
+        """Power beyond that of the opposite wavevector. Noise and flicker have none, on average."""
+        return self.power[:, bands] - self.power[:, bands].flip(2, 3).roll((1, 1), (2, 3))
+
+
+def _cycles(device: torch.device) -> Tensor:
+    """The wavevector of each place in a spectrum, in cycles a tile east and north: (SIDE, SIDE, 2)."""
+    axis = torch.arange(SIDE, device=device) - SIDE / 2
+    return torch.stack(torch.meshgrid(axis, -axis, indexing="xy"), 2)
+
+
+def headings(count: int, device: torch.device) -> Tensor:
+    """Unit vectors east and north, (count, 2), evenly round the circle and anticlockwise from east."""
+    angles = torch.arange(count, device=device) * (2 * math.pi / count)
+    return torch.stack([angles.cos(), angles.sin()], 1)
+
+
+def read_at(spectra: Tensor, wavevectors: Tensor, mode: str = "bilinear") -> Tensor:
+    """(B, C, SIDE, SIDE) at (B, m, n, 2) cycles a tile, as (B, C, m, n); 0 beyond them, or at NaN."""
+    places = (wavevectors.nan_to_num(SIDE) * wavevectors.new_tensor([1, -1]) + 0.5) * (2 / SIDE)
+    return grid_sample(spectra, places.clamp(-2, 2), mode, align_corners=False)
+
+
+def _of_level(level: Level, modes: Modes) -> TileSpectra:
+    tiles = lay_tiles(level, SIDE, _MOST_TILES)
+    water = tiles.water.view(-1, 1, SIDE, SIDE).float()
+    taper = torch.sin(math.pi * (torch.arange(SIDE, device=water.device) + 0.5) / SIDE)
+    shore = smoothed(pad(water, [1] * 4), 1.5)[..., 1:-1, 1:-1]
+    window = water * (2 * shore - 1).clamp_min(0.1) * (taper[:, None] * taper) ** 1.5
+    window /= window.square().sum((2, 3), keepdim=True).sqrt()
+
+    def spectrum(fields: Tensor) -> Tensor:
+        return torch.fft.fftshift(torch.view_as_real(torch.fft.fft2(fields)).square_().sum(1).sum(-1), (1, 2))
+
+    power = torch.stack(
+        [spectrum(tiles.read(level, band).unflatten(2, (SIDE, SIDE)) * window) for band in modes.bands], 1
+    )
+    grid = _cycles(water.device)
+    beam = spectrum(window) * (grid.norm(dim=2) < 4)
+    blur = torch.einsum("tyx,yxi,yxj->tij", beam / beam.sum((1, 2), keepdim=True), grid, grid)
+    step = 2 * math.pi / (SIDE * level.scale * modes.ground.cell)
+    return TileSpectra(power / SIDE**2, window.square().flatten(1), tiles.places, blur, step)
+
+
+def tile_spectra(modes: Modes) -> list[TileSpectra]:
+    """From the finest level to the first on which one tile holds all the water."""
+    spectra = []
+    for level in modes.levels:
+        spectra.append(_of_level(level, modes))
+        if len(spectra[-1].power) == 1:
+            break
+    return spectra

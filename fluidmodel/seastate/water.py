@@ -1,0 +1,114 @@
+"""Which pixels show water, the exposure by the rest, and how much of the water is white."""
+
+import math
+
+import torch
+from scipy.ndimage import label
+from torch import Tensor
+from torch.nn.functional import interpolate, max_pool2d, pad
+
+from fluidmodel.core.pyramids import smoothed
+from fluidmodel.seastate.clip import Clip
+
+_PIXELS, _SAMPLES = 2**16, 128
+_SLOW_SECONDS = 15  # a Gaussian of this deviation passes 1/1000 of a wave of 25 s
+_LEAST_LAND = 0.1  # of the picture, to read the exposure from
+
+
+def _blurred(picture: Tensor, sigma: float) -> Tensor:
+    return smoothed(picture[None, None].float(), sigma)[0, 0]
+
+
+def _grown(mask: Tensor, reach: int) -> Tensor:
+    return max_pool2d(mask[None].float(), 2 * reach + 1, 1, reach)[0] > 0
+
+
+def _enlarged(mask: Tensor, clip: Clip) -> Tensor:
+    factor, (height, width) = clip.factor(_PIXELS), clip.pictures[0].shape
+    large = interpolate(mask[None, None].float(), scale_factor=factor)
+    return pad(large, (0, width - large.shape[3], 0, height - large.shape[2]), mode="replicate")[0, 0] > 0
+
+
+def _changes(earlier: Tensor, later: Tensor) -> Tensor:
+    """In −1..1, so that a passing car counts for no more than the time that it is there."""
+    ratio = ((later + 1) / (earlier + 1))[:, ::4, ::4].flatten(1).median(1).values
+    return (later + 1 - (earlier + 1) * ratio[:, None, None]).div_(3).clamp_(-1, 1)
+
+
+def _without_small(mask: Tensor, share: float, pixels: float = 0) -> Tensor:
+    """The connected parts that have over `share` of the largest one's area, and over so many pixels."""
+    parts = torch.from_numpy(label(mask.cpu().numpy())[0]).long().to(mask.device)
+    areas = parts.flatten().bincount(mask.flatten().double())
+    return (areas > max(share * float(areas.max()), pixels))[parts]
+
+
+def find_water(clip: Clip) -> Tensor:
+    """Where changes of brightness travel. Noise, flicker and leaves change too, but favour no direction."""
+    travel = torch.zeros_like(clip.small(clip.spaced(1), _PIXELS)[0])
+    for lag in (lag for lag in (1, 3, 9) if 4 * lag < len(clip.pictures)):
+        numbers = clip.spaced(_SAMPLES, 3 * lag)
+        a, b, c, d = (clip.small(numbers + step * lag, _PIXELS) for step in range(4))
+        now, then = _changes(a, c), _changes(b, d)
+        power = (now.square().mean(0) + then.square().mean(0)) / 2 + 0.05
+        for step in (1, 3, 9):
+            parts = []
+            for axis in (1, 2):
+                length = now.shape[axis] - step
+                (now_a, now_b), (then_a, then_b) = (
+                    [x.narrow(axis, at, length) for at in (0, step)] for x in (now, then)
+                )
+                products = (now_a * then_b).addcmul_(now_b, then_a, value=-1).mean(0)
+                products /= (power.narrow(axis - 1, 0, length) * power.narrow(axis - 1, step, length)).sqrt()
+                before, after = ([0, 0] * (2 - axis) + margin for margin in ([step, 0], [0, step]))
+                parts.append(_blurred(pad(products, before) + pad(products, after), 2.0) / 2)
+            travel = travel.maximum(torch.hypot(*parts) * math.sqrt(min(len(numbers), len(clip.pictures) / lag)))
+    water = _blurred(travel > 1.0, 2.0) > 0.5
+    # The blur spills onto the shore, which changes far less than the water beside it.
+    change = clip.small(clip.spaced(_SAMPLES // 2), _PIXELS).diff(dim=0).abs().mean(0)
+    water &= ~_grown(~water, 4) | (change > 0.4 * _blurred(change * water, 3.0) / _blurred(water, 3.0))
+    # A road or a burnt-in clock is a small patch apart, and a small gap is a quiet patch of the water.
+    water = _without_small(water, 0.3)
+    return _enlarged(~_without_small(~water, 0, 0.01 * float(water.sum())), clip)
+
+
+def exposures(clip: Clip, water: Tensor) -> Tensor:
+    """Each picture's gain, (T,). Land and sky show all of it. Water alone shows what is slower than any wave."""
+    mean = clip.small(clip.spaced(32), water.numel()).mean(0)
+    land = ~_grown(water, 4) & (mean > 12) & (mean < 235)
+    on_land = land.float().mean() > _LEAST_LAND
+    places = (land if on_land else mean > 0).flatten().nonzero()[:, 0]
+    places = places[:: 1 + len(places) // 4096]
+    if not len(places):
+        return mean.new_ones(len(clip.pictures))
+    ratios = torch.stack([picture.flatten()[places] for picture in clip.pictures]) / mean.flatten()[places]
+    if on_land:
+        middle = ratios.median(1, keepdim=True).values
+        return ratios.clamp(middle * 0.95, middle * 1.05).mean(1).clamp_min(0.2)
+    times = torch.arange(len(ratios), device=mean.device) / (clip.fps * _SLOW_SECONDS)
+    weights = ((part[:, None] - times).square().div(-2).softmax(1) for part in times.split(256))
+    return torch.cat([part @ ratios.mean(1) for part in weights]).clamp_min(0.2)
+
+
+def white_water(clip: Clip, water: Tensor, gains: Tensor) -> tuple[float, float]:
+    """The share of the water's pixels, over time, that foam covers; and its deviation.
+
+    Foam is bright, but so is water that mirrors the sky. That brightens as gradually as it fades. Foam comes at once,
+    or stands far out from the pixel's usual level, or is nearly white.
+    """
+    numbers, stride = clip.spaced(2 * _SAMPLES, 1), clip.factor(_PIXELS // 2)
+    now, then = (
+        torch.stack([clip.pictures[n][::stride, ::stride] / gains[n] for n in (numbers + lag).tolist()])
+        for lag in (0, 1)
+    )
+    change, wet = then - now, water[::stride, ::stride] | (water.sum() < 4 * stride**2)
+    sudden = _blurred(change.pow(3).mean(0) / (change.square().mean(0) + 4).pow(1.5), 3.0)[wet] > 0.4
+    levels = now[:, wet]
+    low, middle = (levels.kthvalue(1 + int(share * (len(levels) - 1)), 0).values for share in (0.16, 0.5))
+    dark = float(low.quantile(0.05))
+    white = max(float(levels.amax(0).quantile(0.98)), min(dark + 100, 255))
+    foam = (sudden | (levels > middle + 6 * (middle - low) + 20) | (levels > 245)) & (levels > dark + 20)
+    less, share, more = (
+        (foam & (levels > dark + part * (white - dark))).float().mean(1) for part in (0.65, 0.55, 0.45)
+    )
+    sampling = float(share.std(correction=0)) / math.sqrt(min(len(share), 1 + clip.seconds / 10))
+    return float(share.mean()), math.hypot(float((more - less).mean()) / 2, sampling, 0.002)
