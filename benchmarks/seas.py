@@ -35,8 +35,9 @@ def compress(path, frames, fps):
     """(H, W) arrays as H.264 at the encoder's usual quality, with a key frame every 10 s."""
     with av.open(str(path.with_suffix(".part")), "w", "mp4") as container:
         stream = container.add_stream("libx264", fps, {"crf": "23", "preset": "veryfast", "g": str(10 * fps)})
-        for frame in frames:
-            stream.codec_context.height, stream.codec_context.width = frame.shape
+        for index, frame in enumerate(frames):
+            if index == 0:
+                stream.codec_context.height, stream.codec_context.width = frame.shape
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
         container.mux(stream.encode())
     path.with_suffix(".part").rename(path)

@@ -38,7 +38,7 @@ _SURFACE_FPS = 12
 
 
 def _camera(config: MeasureConfig, size: tuple[int, int]) -> tuple[Camera | None, Calibration | None]:
-    given = {
+    given: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value
         for key, value in asdict(config.camera).items()
         if value is not None

@@ -15,12 +15,13 @@ from fluidmodel.seastate.calibration import Calibration, ControlPoints, fit_came
 
 MAX_BYTES = 2**20
 _NEEDED = ("column", "row", "east", "north")
+_PICTURE, _WORLD = "(pixel|pix|px|image|img|im)", "(world|ground|geo|utm|map|m)"
 _NAMES = {
-    "column": r"u|col|column|px|(pixel|pix|px|image|img|im)(x|u|col|column)|(x|u|col)(pixel|pix|px|image|img|im)",
-    "row": r"v|row|py|(pixel|pix|px|image|img|im)(y|v|row)|(y|v|row)(pixel|pix|px|image|img|im)",
-    "east": r"e|east(ing)?s?|(world|ground|geo|utm|map)(x|e|east|easting)|x(m|world|ground|geo|utm|map|east|easting)",
-    "north": r"n|north(ing)?s?|(world|ground|geo|utm|map)(y|n|north|northing)|y(m|world|ground|geo|utm|map|north|northing)",
-    "up": r"(world|ground|geo|utm|map)?(z|up|h|height|elev|elevation|alt|altitude|level)(world|ground)?",
+    "column": rf"u|col|column|px|{_PICTURE}(x|u|col|column)|(x|u|col){_PICTURE}",
+    "row": rf"v|row|py|{_PICTURE}(y|v|row)|(y|v|row){_PICTURE}",
+    "east": rf"{_WORLD}?(e|x?east(ing)?s?){_WORLD}?|{_WORLD}x|x{_WORLD}",
+    "north": rf"{_WORLD}?(n|y?north(ing)?s?){_WORLD}?|{_WORLD}y|y{_WORLD}",
+    "up": rf"{_WORLD}?(z|up|h|height|z?elev|elevation|alt|altitude|level)({_WORLD}|navd|msl|ahd|nap|odn)?",
     "name": r"(gcp|point)?(name|id|label|no|number)?",
     "x": r"x",
     "y": r"y",
@@ -96,7 +97,8 @@ def _parse(lines: list[str], water_level: float) -> ControlPoints:
     if header is None:
         raise FluidModelError("No row names the columns. Head them column, row, east, north and, if it is not 0, z.")
     separator, top, columns = header
-    roles, cells, names = [role for role in (*_NEEDED, "up") if role in columns], {}, []
+    roles, names = [role for role in (*_NEEDED, "up") if role in columns], []
+    cells: dict[tuple[int, str], str] = {}
     for line, row in enumerate(tables[separator][top + 1 :], top + 2):
         values = [row[columns[role]] if columns[role] < len(row) else "" for role in roles]
         if lines[line - 1].lstrip(' "').startswith("#") or not any(map(_readings, values)):

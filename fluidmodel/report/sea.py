@@ -48,7 +48,12 @@ def _scene(axes: Any, state: SeaState, calibration: Calibration | None) -> None:
         row, column = state.region.nonzero().float().mean(0).tolist()
         turn, reach = math.radians(state.travel_direction), min(height, width) / 8
         step = np.array([math.sin(turn), -math.cos(turn)]) * reach
-        axes.annotate("", (column, row) + step, (column, row) - step, arrowprops={"color": "#ffb000", "width": 2})
+        axes.annotate(
+            "",
+            np.add((column, row), step),
+            np.subtract((column, row), step),
+            arrowprops={"color": "#ffb000", "width": 2},
+        )
     if calibration is not None:
         axes.plot(*calibration.control_points.pixels.T, "+", color="#ff4060")
     axes.set(title="Time exposure, water and travel", xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))

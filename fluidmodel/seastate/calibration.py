@@ -15,6 +15,7 @@ from fluidmodel.core.solvers import least_squares
 LEAST_POINTS, MOST_POINTS = 4, 1000
 _POINTS_FOR_LENS = 8
 _GOOD, _WORST = 0.002, 0.01  # RMS residuals over the picture's width: no cause is looked for; none is accepted
+_CURE = "Pick them on a frame of this video."
 _OTHER_SIZES = (1 / 4, 1 / 3, 1 / 2, 2 / 3, 3 / 4)
 
 
@@ -139,7 +140,7 @@ def _smaller(given: ControlPoints, size: tuple[int, int]) -> Iterator[tuple[str,
     for share in _OTHER_SIZES if given.size is None else ():
         other = round(size[0] * share), round(size[1] * share)
         yield (
-            f"They seem to be for another picture size, near {other[0]} × {other[1]}. Pick them on a frame of this video.",
+            f"They seem to be for another picture size, near {other[0]} × {other[1]}. {_CURE}",
             given,
             other,
         )
@@ -178,9 +179,9 @@ def fit_camera(
     causes = [*_smaller(given, size), *(_slips(given, size) if error > _GOOD else ())]
     for candidates in (causes, _without_each(given, fit, size) if _GOOD < error < math.inf else ()):
         errors = [
-            (attempt(*rest).rms / rest[1][0], cause)
-            for cause, *rest in candidates
-            if _inside(rest[0].pixels, rest[1]).all()
+            (attempt(points, picture).rms / picture[0], cause)
+            for cause, points, picture in candidates
+            if _inside(points.pixels, picture).all()
         ]
         if errors and min(errors)[0] < min(error / 4 - 0.05 / size[0], _WORST / 2):
             raise FluidModelError(f"No camera fits the control points well. {min(errors)[1]}")

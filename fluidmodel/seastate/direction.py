@@ -43,7 +43,7 @@ class Directions:
     def contrast(self, frequency: float, light: Tensor) -> Tensor:
         """The RMS of cos(θ − light) over the waves near a frequency."""
         shares = self.fitted[(self.frequencies - frequency).abs().argmin()]
-        moment = complex(shares.cdouble() @ torch.exp(2j * ANGLES)) * (1 - self.unlit)
+        moment = complex((shares * torch.exp(2j * ANGLES)).sum()) * (1 - self.unlit)
         return ((1.001 + moment.real * (2 * light).cos() + moment.imag * (2 * light).sin()) / 2).sqrt()
 
 
@@ -105,10 +105,15 @@ class _Shading:
         return model.mul_(scale).sub_(self.roots).mul_((self.data.weight[:, None] / COUNT).sqrt() / _SCATTER).flatten(1)
 
     def residuals(self, parameters: Tensor) -> Tensor:
-        """With what is usual: the groups travel alike, short waves spread more, and a tower's light lies along its view."""
+        """With what is usual: groups travel alike, short waves spread more, a tower's light lies along its view."""
         mean, log_spread, log_floor, light, unlit = self.split(parameters)
         doubts = torch.tensor([0.4, 0.3, 0.3, 0.3] if self.oblique else [100, 0.15, 0.15, 0.15])
-        beliefs = (mean.diff() / 2).sin() * 4, (log_spread.diff() - 0.1) / 0.15, log_spread + 0.9, light / doubts
+        beliefs = (
+            (2 * (mean.diff() / 2).sin()).tanh() * 2,
+            (log_spread.diff() - 0.1) / 0.15,
+            log_spread + 0.9,
+            light / doubts,
+        )
         return torch.cat([self.misfit(parameters), *beliefs, unlit + 4, (log_floor + 3) / 2], 1)
 
     def starts(self, seen: Tensor) -> list[Tensor]:
@@ -137,22 +142,25 @@ def find_directions(modes: Modes, spectra: list[TileSpectra], peak: float) -> Di
     present, group = torch.bucketize(bands.frequency / peak, torch.tensor(_GROUP_EDGES[1:])).unique(return_inverse=True)
     groups, members = len(present), one_hot(data.band, len(group)).double().T * data.weight
     shading, observed = _Shading(data, group[data.band], groups, ground), members @ data.power
-    seen = ((one_hot(group).double().T @ observed).cdouble() @ torch.exp(1j * ANGLES)).angle()
-    tries = sorted(
-        (least_squares(shading.residuals, start, 3) for start in shading.starts(seen)), key=lambda fit: fit[1]
-    )
-    fits = sorted((least_squares(shading.residuals, fit[0], 12) for fit in tries[:3]), key=lambda fit: fit[1])
-    best, cost, curvature = fits[0]
+    seen = (one_hot(group).double().T @ observed * torch.exp(1j * ANGLES)).sum(1).angle()
+    tries = [least_squares(shading.residuals, start, 3) for start in shading.starts(seen)]
+    reach = max(sorted(cost for _, cost, _ in tries)[1], min(cost for _, cost, _ in tries) + 6)
+    fits = [least_squares(shading.residuals, parameters, 12) for parameters, cost, _ in tries if cost <= reach]
+    best, cost, curvature = min(fits, key=lambda fit: fit[1])
     excess = max(0.5, float(shading.misfit(best[None]).square().sum() / data.weight.sum()))
+    curvature[3 * groups, 3 * groups] += 10  # lights that differ by more are the other fits
     covariance, found = torch.linalg.pinv(curvature) * excess, shading.split(best)
 
     spread, breadth = found.log_spread.exp(), math.sqrt(float(ground.water.sum())) * ground.cell
     waves = group.bincount(bands.bins * (1 + 0.4 * bands.wavenumber * breadth * spread[group]))
     sampling = spread.square() / waves + (_LEAST_DEVIATION * torch.arange(groups)) ** 2
-    mean, variance = _agreed(found.mean, covariance[:groups, :groups] + sampling.diag())
+    agreed = [_agreed(fit[0][:groups], covariance[:groups, :groups] + sampling.diag()) for fit in fits]
+    # Where the waves do not show the light, its corrections either way cancel, and widen the interval.
     odds = torch.tensor([(cost - fit[1]) / 2 / excess for fit in fits], dtype=torch.float64).softmax(0)
-    rivals = float(odds @ _wrapped(torch.stack([fit[0][0] for fit in fits]) - found.mean[0]).square())
-    correction = float(_wrapped(found.mean[0] - seen[0]))
+    means, variances = torch.tensor(agreed, dtype=torch.float64).T
+    corrections = _wrapped(means - seen[0])
+    correction = float(odds @ corrections)
+    variance = float(odds @ (variances + (corrections - correction).square()))
 
     # What the Gaussian misses, such as a second swell, is carried over from the brightness.
     expected = members @ shading.profiles(best[None])[0]
@@ -161,8 +169,8 @@ def find_directions(modes: Modes, spectra: list[TileSpectra], peak: float) -> Di
     distribution = fitted * ((observed + margin) / (expected + margin)).clamp_max(2)
     distribution += (observed - 2 * expected - margin).clamp_min(0) / (20 * margin)
     return Directions(
-        mean,
-        math.hypot(math.sqrt(variance + rivals), _LEAST_DEVIATION, _CORRECTION_DOUBT * correction),
+        float(seen[0]) + correction,
+        math.hypot(math.sqrt(variance), _LEAST_DEVIATION, _CORRECTION_DOUBT * correction),
         float(spread[0]),
         math.hypot(float(spread[0] * (covariance[groups, groups] + 0.5 / waves[0] + 0.08**2).sqrt()), 0.02),
         bands.frequency,

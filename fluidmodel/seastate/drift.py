@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor
 
+from fluidmodel.core.dispersion import GRAVITY
 from fluidmodel.core.pyramids import sampled, smoothed
 from fluidmodel.flow.estimation import FlowEstimator
 from fluidmodel.seastate.clip import Clip, pooled
-from fluidmodel.seastate.ground import Ground
+from fluidmodel.seastate.scene import Scene
 
 _PIXELS, _PAIRS = 2**17, 8
 _WINDOW = 3  # periods. A Hann window of this length passes no waves shorter than 1.5 periods.
@@ -37,19 +38,18 @@ def _flows(pairs: Tensor, mean: Tensor, water: Tensor) -> list[Tensor]:
     return FlowEstimator("fast", None, {}).pairs(marks[:, :1], marks[:, 1:], confidence=True)
 
 
-def measure_drift(
-    clip: Clip, ground: Ground, water: Tensor, gains: Tensor, moments: Tensor, waves: tuple[float, float] | None
-) -> Tensor | None:
+def measure_drift(scene: Scene, period: float | None, phase_speed: float | None) -> Tensor | None:
     """The mean velocity east and north and its deviations, (4, h, w) m/s, NaN where no marks move steadily.
 
-    moments: the mean and variance of the pictures. waves: their period and group speed, if there are any.
+    period, phase_speed: of the waves, if there are any and it is known.
     """
+    clip, ground, gains = scene.clip, scene.ground, scene.gains
     factor = clip.factor(_PIXELS)
-    (mean, variance), water = pooled(moments, factor), pooled(water[None], factor)[0] > 0.5
+    (mean, variance), water = pooled(scene.moments, factor), pooled(scene.water[None], factor)[0] > 0.5
     if len(clip.pairs) < 3 or water.sum() < 64:
         return None
-    if waves:
-        if not (averaged := _without_waves(clip, gains, waves[0])):
+    if period:
+        if not (averaged := _without_waves(clip, gains, period)):
             return None
         pairs, seconds = averaged
         slow = smoothed((pairs - mean).square().mean((0, 1), keepdim=True) / (variance + 1), 4.0)[0, 0]
@@ -79,8 +79,8 @@ def measure_drift(
     finest, speed = 0.03 * ground.footprint * factor / seconds, middle.norm(dim=0)
     known = ground.water & (trust[:, 0].median(0).values > _LEAST_CONFIDENCE)
     known &= scatter.norm(dim=0) < 0.6 * speed + 3 * finest
-    if waves:  # what is left of the waves moves with their groups
-        known &= speed < 0.5 * waves[1]
+    if period:  # what is left of the waves moves with their groups, at half their speed or more
+        known &= speed < 0.25 * (phase_speed or GRAVITY * period / (2 * math.pi))
     deviation = (1.6 * scatter.square() / len(speeds) + finest**2 + (0.02 * speed) ** 2).sqrt()
     return (
         torch.cat([middle, deviation]).where(known, torch.nan)

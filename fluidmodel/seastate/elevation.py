@@ -1,13 +1,14 @@
 """The moving surface, from its shading."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, pad
 
+from fluidmodel.core.camera import Camera
 from fluidmodel.core.devices import full_precision
 from fluidmodel.core.dispersion import wavenumber, wavenumber_in_current
 from fluidmodel.core.progress import progress
@@ -22,6 +23,31 @@ _NOISE = 0.003  # times √cells, of the brightness's variance: shading's own er
 _STEPS, _WORK = (8, 60), 200_000  # long waves have small grids, and need the most steps: steps × cells
 _LEAST_CELLS = 3.5  # to a wavelength
 _MARGIN = 3  # cells round the water, for the interpolation
+
+
+def _skew(modes: Modes, peak: float) -> float:
+    """Of the brightness summed over time, in standard errors. Linear waves have none, under any shading."""
+    level, frequencies = modes.levels[0], modes.frequencies
+    kept = ((frequencies > 0.7 * peak) & (frequencies < 3.5 * peak))[:, None]
+    fields = level.fields.flatten(1)[:, level.water.flatten().nonzero()[:: 1 + int(level.water.sum()) // 1024, 0]]
+    series = torch.fft.irfft((1j * fields / frequencies[:, None]).where(kept, 0).conj(), dim=0)
+    cubes = (series / series.std(0).clamp_min(1e-20)).pow(3).mean(1)
+    parts = torch.stack([part.mean() for part in cubes.tensor_split(12)])
+    return float(parts.mean() / (parts.std() / math.sqrt(len(parts)) + 0.01))
+
+
+def facing(modes: Modes, directions: Directions, peak: float, light: float | None) -> Directions:
+    """Choose between a light and its opposite, under which linear waves look the same upside down.
+
+    A tower sees more sky in facets that face away from it. In a plan view, real waves may tell by their sharp crests:
+    the brightness summed over time is the elevation if they travel along the light. Else it comes from the north.
+    """
+    if light is None and isinstance(modes.ground.view, Camera):
+        return directions
+    found, assumed = directions.light[modes.ground.water], math.radians(90 - (light or 0))
+    if light is None and (found - directions.mean).cos().mean().abs() > 0.5 and abs(skew := _skew(modes, peak)) > 3.3:
+        assumed = directions.mean + math.pi * (skew < 0)
+    return directions if (found - assumed).cos().mean() >= 0 else replace(directions, light=directions.light + math.pi)
 
 
 @dataclass(frozen=True)
@@ -42,7 +68,7 @@ class Elevation:
         self.directions, self.start, self.water = directions, start, modes.ground.water
         self.cell, self.shape = modes.ground.cell, self.water.shape
         self.depths, self.current = (
-            fitted[0].quantile(fitted.new_tensor([0.16, 0.5, 0.84])),
+            fitted[0].quantile(fitted.new_tensor([0.03, 0.5, 0.97])),
             fitted[1:].median(1).values,
         )
         frequencies, self.parts = modes.frequencies, []
@@ -66,7 +92,7 @@ class Elevation:
         ring = wavenumber_in_current(omega, self.depths[1], along).nan_to_num(1e3)[:, place]
         shallow, _, deep = wavenumber(omega, self.depths).unbind(1)
         grain = 0.5 * max(float(east[0, 1].abs()), float(north[1, 0].abs()))
-        width = ((0.04 * ring) ** 2 + ((shallow - deep) / 2)[:, None, None] ** 2 + grain**2).sqrt()
+        width = ((0.04 * ring) ** 2 + ((shallow - deep) / 2.5)[:, None, None] ** 2 + grain**2).sqrt()
         nearest = (self.directions.frequencies.to(k) - frequencies[:, None]).abs().argmin(1)
         shares = ((self.directions.fitted + self.directions.distribution) / 2).to(k)[nearest]
         shares = torch.fft.irfft(torch.fft.rfft(shares), 4 * COUNT).clamp_min(0)
@@ -132,7 +158,10 @@ class Elevation:
                 -2j * math.pi * (times.double().cpu()[:, None] - self.start) * part.frequencies.double().cpu()
             )
             heights = 2 * torch.tensordot(turns.to(fields), fields, 1).real
-            places = ((pixel_grid(*self.shape, total.device).movedim(0, 2) + 0.5) / part.level.scale + _MARGIN) * 2
+            places = (
+                (pixel_grid(self.shape[0], self.shape[1], total.device).movedim(0, 2) + 0.5) / part.level.scale
+                + _MARGIN
+            ) * 2
             total += grid_sample(
                 heights[None],
                 (places / places.new_tensor(fields.shape[:0:-1]) - 1)[None],

@@ -40,7 +40,7 @@ def first_guess(modes: Modes, spectra: list[TileSpectra], lowest: float, places:
     """ln depth at (N, 2) places on the ground, and one current for all of them."""
     device, parts = modes.power.device, _shares(modes, spectra, lowest)
     heading = headings(_DIRECTIONS, device)
-    depths = torch.linspace(*map(math.log, DEPTHS), 48, device=device).exp()
+    depths = torch.linspace(math.log(DEPTHS[0]), math.log(DEPTHS[1]), 48, device=device).exp()
 
     # Each direction feels only the current along it, so a table over that serves every current: a Hough transform.
     speeds = torch.linspace(-FASTEST, FASTEST, 61, device=device)

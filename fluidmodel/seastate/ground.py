@@ -64,10 +64,12 @@ class Ground:
         return (sums / known).where(inside & (known > 0.5), torch.nan)
 
 
-def _layout(view: View, points: Tensor, finest: float, most_cells: int) -> tuple[Tensor, float, tuple[int, int]]:
+def _layout(
+    view: View, points: Tensor, finest: float, most_cells: int, enough: float
+) -> tuple[Tensor, float, tuple[int, int]]:
     """The first cell's centre, the cell's side and the grid's shape, round (N, 2) points."""
     least, most = points.aminmax(dim=0)
-    cell = max(finest, math.sqrt(float((most - least + finest).prod()) / most_cells))
+    cell = max(finest * max(1, enough // finest), math.sqrt(float((most - least + finest).prod()) / most_cells))
     if isinstance(view, PlanView):  # whole pixels, so that nothing is blurred
         cell = finest * math.ceil(cell / finest - 1e-6)
         least, most = least + (cell - finest) / 2, most - (cell - finest) / 2
@@ -75,8 +77,13 @@ def _layout(view: View, points: Tensor, finest: float, most_cells: int) -> tuple
     return torch.stack([least[0], most[1]]), cell, (down, across)
 
 
-def lay_ground(view: View, size: tuple[int, int], water: Tensor, shrink: int, most_cells: int) -> Ground:
-    """The grid under `water`, a mask of the working pictures, whose pixels are `shrink` times those of `size`."""
+def lay_ground(
+    view: View, size: tuple[int, int], water: Tensor, shrink: int, most_cells: int, enough: float = 0
+) -> Ground:
+    """The grid under `water`, a mask of the working pictures, whose pixels are `shrink` times those of `size`.
+
+    Its cells are as fine as the pixels and `most_cells` allow, or as is `enough`.
+    """
     device, water = water.device, water.cpu()
     centres = pixel_grid(*water.shape).movedim(0, 2).double() * shrink + (shrink - 1) / 2
     (points, rays), sides = view.trace(*size, centres), _steps(view, size, centres, shrink).norm(dim=-1)
@@ -88,7 +95,7 @@ def lay_ground(view: View, size: tuple[int, int], water: Tensor, shrink: int, mo
         )
     usable &= sides.amax(2) <= max(_LONGEST_PIXEL, 3 * float(sides.amax(2)[usable & water].min()))
     water = water & usable
-    corner, cell, shape = _layout(view, points[water], float(sides[water].amin(1).median()), most_cells)
+    corner, cell, shape = _layout(view, points[water], float(sides[water].amin(1).median()), most_cells, enough)
     flip = torch.tensor([1, -1])
     pixels = view.project(*size, corner + pixel_grid(*shape).movedim(0, 2).double() * flip * cell)
 

@@ -38,7 +38,7 @@ class Lattice:
     @property
     def places(self) -> Tensor:
         """Each node's column and row on the ground."""
-        return (pixel_grid(*self.shape).movedim(0, 2)[self.used] - 1) * self.spacing
+        return (pixel_grid(self.shape[0], self.shape[1]).movedim(0, 2)[self.used] - 1) * self.spacing
 
     def under(self, tiles: Tiles) -> Tensor:
         """(tiles, nodes) weights that sum to 1. The slope of a tile's phase weighs its middle most, as a parabola."""

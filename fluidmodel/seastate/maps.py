@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fluidmodel.core.dispersion import GRAVITY, wavenumber
 from fluidmodel.core.progress import progress
+from fluidmodel.core.pyramids import smoothed
 from fluidmodel.seastate.direction import Directions
 from fluidmodel.seastate.first_guess import DEPTHS, FASTEST, first_guess
 from fluidmodel.seastate.lattice import Lattice
@@ -16,11 +18,14 @@ from fluidmodel.seastate.tile_spectra import TileSpectra
 
 _TILES, _BED_NODES, _FLOW_NODES, _ROUNDS = 150, 700, 60, 3
 _BAND_ERROR, _TILE_ERROR = 0.01, 0.005  # of a wavenumber, however clear the waves: in one band, and in all of a tile's
+_TREND_ERROR = 0.03  # in all of a tile's too, for each factor e of frequency: bound harmonics and wakes do this
 _OVERLAP = 2.0  # how many tiles share one tile's worth of evidence
 _USUAL_CURRENT = 0.5  # m/s
 _DIVERGENCE = 300  # what it costs beside shear. Water is kept, so a patch of onshore current is more likely a depth.
 _DEPTH_FLOOR, _CURRENT_FLOOR = 0.02, 0.02  # relative, and m/s: what linear theory leaves however good the footage
 _MOST_DEPTH_DOUBT, _MOST_CURRENT_DOUBT = 0.2, 0.25  # the same units. Past these deviations, a map holds NaN.
+_BREAKING = 5  # times the share of foam: the relative error of depth, since breakers outrun linear waves
+_MOST_KH = 2.3  # at the peak, where the bed changes a wavelength by 2%
 _MOST_MISFIT, _LEAST_EXPLAINED = 0.04, 0.25
 
 
@@ -63,10 +68,13 @@ class _Fit:
         squares = residuals.square() / variance
         scales = torch.stack([squares[level == n].median() for n in range(len(self.tilings))]).nan_to_num(1)
         weights = 5 / (4 * (scales / 0.55).clamp_min(0.5)[level] + squares) / variance
-        rows = torch.cat([readings.jacobian, targets[:, None], readings.uniform[:, None]], 1)
-        sums = rows.new_zeros(len(self.level), 5, 5)
+        logs, strength = readings.frequency.log(), weights * readings.uniform.square()
+        middle = readings.tile.bincount(strength * logs) / readings.tile.bincount(strength)
+        shared = readings.uniform * _TILE_ERROR, readings.uniform * _TREND_ERROR * (logs - middle[readings.tile])
+        rows = torch.cat([readings.jacobian, torch.stack([targets, *shared], 1)], 1)
+        sums = rows.new_zeros(len(self.level), 6, 6)
         sums.index_add_(0, readings.tile, weights[:, None, None] * rows[:, :, None] * rows[:, None])
-        sums -= sums[:, :, 4:] * sums[:, 4:] / (sums[:, 4:, 4:] + _TILE_ERROR**-2)
+        sums -= sums[:, :, 4:] @ torch.linalg.solve(sums[:, 4:, 4:] + torch.eye(2), sums[:, 4:])
         return sums[:, :3, :4] / _OVERLAP
 
     def solve(self, equations: Tensor, *, along_shore: bool) -> None:
@@ -93,7 +101,7 @@ class _Fit:
         values[spans[0]] = values[spans[0]].clamp(bed - 0.7, bed + 0.7).clamp(*map(math.log, DEPTHS))
         self.values, self.variances = values, covariance.diagonal()
 
-    def maps(self, equations: Tensor, water: Tensor) -> Maps:
+    def maps(self, equations: Tensor, water: Tensor, peak: float, foam: Tensor) -> Maps:
         """A value is known only under tiles that could tell it by themselves, and not from its neighbours alone."""
         told = equations[:, 0, 0] > 0.25**-2, equations[:, 1, 1] + equations[:, 2, 2] > 0.5**-2
         near = self.under[0] / self.under[0].amax(1, keepdim=True).clamp_min(1e-30)
@@ -102,17 +110,24 @@ class _Fit:
         log_depth, doubt, *support = self.bed.maps(nodes).to(water.device)
         deviations = ((variance + _CURRENT_FLOOR**2).sqrt() for variance in flow_variance)
         depth, current = log_depth.exp(), self.flow.maps(torch.stack([*flow, *deviations])).to(water.device)
+        breaking = _BREAKING * smoothed(foam[None, None], 2.5)[0, 0]
+        misplaced = torch.hypot(*torch.gradient(log_depth)).nan_to_num()  # by a cell: a tile blurs a steep bed
+        doubt = torch.stack([doubt, breaking, misplaced]).norm(dim=0)
+        current[2:] = torch.hypot(current[2:], breaking * (GRAVITY * depth).sqrt() / 2)
+        felt = wavenumber(depth.new_tensor(2 * math.pi * peak), depth) * depth < _MOST_KH
         return Maps(
             torch.stack([depth, depth * doubt]).where(
-                water & (support[0] > 0.15) & (doubt < _MOST_DEPTH_DOUBT), torch.nan
+                water & felt & (support[0] > 0.15) & (doubt < _MOST_DEPTH_DOUBT), torch.nan
             ),
             current.where(water & (support[1] > 0.15) & (current[2:].amax(0) < _MOST_CURRENT_DOUBT), torch.nan),
             torch.cat([depth[None], current[:2]])[:, water],
         )
 
 
-def fit_maps(modes: Modes, spectra: list[TileSpectra], directions: Directions, peak: float) -> Maps | None:
-    """None if no depth and current explain the waves."""
+def fit_maps(
+    modes: Modes, spectra: list[TileSpectra], directions: Directions, peak: float, foam: Tensor
+) -> Maps | None:
+    """None if no depth and current explain the waves. `foam` is the share of the time that each cell is white."""
     fit, lowest = _Fit(modes), 0.75 * peak
     depth, current = first_guess(modes, spectra, lowest, fit.bed.places)
     fit.values = torch.cat([depth, current.repeat_interleave(fit.flow.count)])
@@ -128,7 +143,7 @@ def fit_maps(modes: Modes, spectra: list[TileSpectra], directions: Directions, p
             fit.solve(equations, along_shore=number > 0)
     near_peak = (readings.frequency < 2 * peak) & (readings.variance < 0.03**2)
     misfit, explained = residuals[near_peak].abs().median(), readings.share[near_peak].median()
-    bed, *current = fit.at_tiles().median(0).values.tolist()
-    possible = bed > math.log(1.05 * DEPTHS[0]) and math.hypot(*current) < 1.2 * FASTEST
+    bed, *speeds = fit.at_tiles().median(0).values.tolist()
+    possible = bed > math.log(1.05 * DEPTHS[0]) and math.hypot(*speeds) < 1.2 * FASTEST
     good = possible and misfit < _MOST_MISFIT and explained > _LEAST_EXPLAINED
-    return fit.maps(equations, modes.ground.water) if good else None
+    return fit.maps(equations, modes.ground.water, peak, foam) if good else None

@@ -1,6 +1,5 @@
 """`sea_state`: from frames to the water in them, and on to its waves."""
 
-import math
 from typing import Any
 
 import torch
@@ -10,19 +9,16 @@ from fluidmodel.core.camera import Camera, PlanView, View
 from fluidmodel.core.devices import full_precision, resolve_device
 from fluidmodel.core.errors import FluidModelError, check_positive
 from fluidmodel.core.frames import Array, Frames, as_mask
-from fluidmodel.core.pyramids import resized
-from fluidmodel.seastate.clip import Clip, check_length, pooled, read_clip
+from fluidmodel.seastate.clip import check_length, read_clip
 from fluidmodel.seastate.drift import measure_drift
-from fluidmodel.seastate.ground import Ground, lay_ground
 from fluidmodel.seastate.modes import decompose
-from fluidmodel.seastate.result import FLAGS, SeaState
-from fluidmodel.seastate.steady import steady
-from fluidmodel.seastate.water import exposures, find_water, white_water
-from fluidmodel.seastate.waves import Knowns, measure_waves, note_map
+from fluidmodel.seastate.period import find_peak
+from fluidmodel.seastate.result import FLAGS, OF_WAVES, SeaState
+from fluidmodel.seastate.scene import LEAST_CELLS, Scene, prepare
+from fluidmodel.seastate.water import white_water
+from fluidmodel.seastate.waves import Knowns, measure_waves
 
-_CELLS, _MOST_VALUES = 2**16, 2**28  # of the ground, as a rule; and of the rectified clip, always
-_COARSEST_CELL = 3.5  # m: a quarter of a wave of 3 s. Longer waves hardly tell a current.
-_LEAST_CELLS, _LEAST_PICTURES = 100, 8
+_LEAST_PICTURES = 8
 _DARK = 12  # grey levels
 _HAND_HELD = 0.01  # of the picture's width: more shake than this is not all taken out
 
@@ -51,38 +47,45 @@ def _check_sizes(size: tuple[int, int], view: View | None, region: Tensor | None
         raise FluidModelError("region is empty. It must be True, or white, on the water.")
 
 
-def _ground(view: View, clip: Clip, water: Tensor) -> Ground:
-    most = _MOST_VALUES // len(clip.pictures)
-    ground = lay_ground(view, clip.size, water, clip.shrink, min(most, _CELLS))
-    if ground.cell > _COARSEST_CELL and most > _CELLS:
-        wanted = 1.05 * ground.water.numel() * (ground.cell / _COARSEST_CELL) ** 2
-        plan = isinstance(view, PlanView)
-        ground = lay_ground(
-            view, clip.size, water, clip.shrink, min(most, 4 * _CELLS, round(wanted * (4 if plan else 1)))
-        )
-    return ground
+def _first_look(scene: Scene, region: Tensor | None, *, scaled: bool) -> SeaState:
+    """The pictures, and what is wrong with them."""
+    (mean, variance), clip = scene.as_given(scene.moments), scene.clip
+    region = scene.as_given(scene.water[None])[0] > 0.5 if region is None else region.to(mean.device)
+    state = SeaState(clip.seconds, region, (mean[None] / 255).clamp(0, 1), variance[None] / 255**2)
+    if scaled:
+        state.ground, state.rectified, state.rectified_fps = scene.ground, scene.video[:, None], clip.fps
+        mean, variance = scene.ground.rectified(scene.moments).movedim(2, 0).split(1)
+        state.ground_maps = {"time_exposure": mean / 255, "variance": variance / 255**2}
+        unknown = mean.new_full((5, *clip.size), torch.nan)
+        state.depth, state.current, state.flow = unknown[0], unknown[1:3], unknown[3:]
+    else:
+        Knowns.explain_unscaled(state)
+    if scene.moving or scene.shake > _HAND_HELD * clip.size[1]:
+        state.flags.append("moving_camera")
+    if scene.moments[0][scene.water | ~scene.water.any()].mean() < _DARK:
+        state.flags.append("too_dark")
+    if scene.moving:
+        state.explain(FLAGS["moving_camera"], *OF_WAVES, "shake", "white_water")
+    else:
+        state.note("shake", scene.shake, 0.05 * (scene.shake + clip.shrink))
+    return state
 
 
-def _rectified(clip: Clip, ground: Ground, gains: Tensor) -> tuple[Tensor, Tensor]:
-    """The clip on the ground, (T, h, w) uint8; and the mean and variance of its pictures, (2, H, W)."""
-    video = torch.empty(len(gains), *ground.water.shape, dtype=torch.uint8, device=gains.device)
-    origin, start = clip.pictures[0].float(), 0
-    sums = origin.new_zeros(2, *origin.shape)
-    for block in clip.blocks():
-        span = slice(start, start := start + len(block))
-        video[span] = ground.rectified(block).div_(gains[span]).round_().clamp_(0, 255).byte().movedim(2, 0)
-        for picture, gain in zip(block, gains[span].tolist(), strict=True):
-            change = torch.sub(origin, picture, alpha=1 / gain)
-            sums[0].sub_(change)
-            sums[1].addcmul_(change, change)
-    mean, square = sums / len(gains)
-    return video, torch.stack([origin + mean, (square - mean.square()).clamp_min(0)])
+def _foam(state: SeaState, scene: Scene) -> Tensor:
+    """Note the white water, and return each cell's share of it."""
+    foam = torch.zeros_like(scene.moments[0])
+    if scene.water.any() and not scene.moving and "too_dark" not in state.flags and len(scene.gains) > 1:
+        share, deviation, foam = white_water(scene.clip, scene.water, scene.gains)
+        state.note("white_water", share, deviation)
+    state.explain(FLAGS["too_dark"] if "too_dark" in state.flags else "No moving water was found.", "white_water")
+    return scene.ground.rectified(foam[None])[..., 0]
 
 
-def _full_size(pictures: Tensor, clip: Clip) -> Tensor:
-    large = resized(pictures[None].float(), [side * clip.shrink for side in pictures.shape[1:]])
-    margins = (0, clip.size[1] - large.shape[3], 0, clip.size[0] - large.shape[2])
-    return torch.nn.functional.pad(large, margins, mode="replicate")[0]
+def _note_flow(state: SeaState, scene: Scene, period: float | None) -> None:
+    if (drift := measure_drift(scene, period, state.phase_speed)) is not None:
+        state.note_map("flow", drift)
+        state.note("flow_speed", float(drift[:2].norm(dim=0).nanmedian()), float(drift[2:].amax(0).nanmedian()))
+    state.explain("No foam or other marks were seen to move steadily.", "flow", "flow_speed")
 
 
 @full_precision
@@ -110,55 +113,19 @@ def sea_state(
     """
     rate: Any = getattr(frames, "fps", None) if fps is None else fps
     check_positive("fps", rate)
-    view, region = _view(camera, metres_per_pixel), None if region is None else as_mask(region, "region")
+    view, water = _view(camera, metres_per_pixel), None if region is None else as_mask(region, "region")
     knowns = Knowns(view is not None, light, wave_height, height_scale)
-    check_length(len(frames) / rate if isinstance(frames, Array) else getattr(frames, "seconds", 0))
-    clip = read_clip(
-        frames,
-        float(rate),
-        None if device is None else resolve_device(device),
-        lambda size: _check_sizes(size, view, region),
-    )
+    place = None if device is None else resolve_device(device)
+    check_length(len(frames) / rate if isinstance(frames, Array) and frames.ndim else getattr(frames, "seconds", 0))
+    scene = prepare(read_clip(frames, float(rate), place, lambda size: _check_sizes(size, view, water)), view, water)
 
-    moving, shake = steady(clip)
-    lit = clip.small(clip.spaced(16), 2**30).amax(0) > 0  # a rectified view is black where the camera does not see
-    water = lit & (find_water(clip) if region is None else pooled(region[None].to(lit.device), clip.shrink)[0] > 0.5)
-    gains = lit.new_ones(len(clip.pictures), dtype=torch.float32) if moving else exposures(clip, water)
-    found = water.sum() >= _LEAST_CELLS
-    ground = _ground(view or PlanView(0.01), clip, water if found else torch.ones_like(water))
-    video, moments = _rectified(clip, ground, gains)
-    mean, variance = _full_size(moments, clip)
-    region = _full_size(water[None], clip)[0] > 0.5 if region is None else region.to(lit.device)
-    state = SeaState(clip.seconds, region, (mean[None] / 255).clamp(0, 1), variance[None] / 255**2)
-    if view is not None:
-        state.ground, state.rectified, state.rectified_fps = ground, video[:, None], clip.fps
-        state.ground_maps["time_exposure"] = ground.rectified(moments[:1]).movedim(2, 0) / 255
-        state.ground_maps["variance"] = ground.rectified(moments[1:]).movedim(2, 0) / 255**2
-        state.depth, state.current, state.flow = mean * torch.nan, *(mean * torch.nan).expand(2, 2, -1, -1).clone()
-    else:
-        knowns.explain_unscaled(state)
-
-    if moving or shake > _HAND_HELD * clip.size[1]:
-        state.flags.append("moving_camera")
-    if (moments[0][water] if found else moments[0]).mean() < _DARK:
-        state.flags.append("too_dark")
-    if moving:
-        state.explain(
-            FLAGS["moving_camera"], *(name for name in state.units if not name.startswith("flow")), "elevation"
-        )
-    else:
-        state.note("shake", shake, 0.05 * (shake + clip.shrink))
-    if found and not moving and "too_dark" not in state.flags:
-        state.note("white_water", *white_water(clip, water, gains))
-    state.explain(FLAGS["too_dark"] if found else "No moving water was found.", "white_water")
-
-    waves = None
-    if not moving:
-        usable = found and ground.water.sum() >= _LEAST_CELLS and len(video) >= _LEAST_PICTURES
-        waves = measure_waves(state, decompose(video, ground, clip.fps) if usable else None, clip, knowns)
-    if view is not None and found and (drift := measure_drift(clip, ground, water, gains, moments, waves)) is not None:
-        note_map(state, "flow", drift)
-        speeds = drift[:2].norm(dim=0)
-        state.note("flow_speed", float(speeds.nanmedian()), math.hypot(*drift[2:].flatten(1).nanmedian(1).values) / 1.4)
-    state.explain("No foam or other marks were seen to move steadily.", "flow", "flow_speed")
+    state = _first_look(scene, water, scaled=knowns.scaled)
+    foam, ground = _foam(state, scene), scene.ground
+    usable = scene.water.any() and ground.water.sum() >= LEAST_CELLS and len(scene.video) >= _LEAST_PICTURES
+    modes = decompose(scene.video, ground, scene.clip.fps) if usable else None
+    peak = find_peak(modes) if modes else None
+    if not scene.moving:
+        measure_waves(state, modes, peak, scene.clip, foam, knowns)
+    if knowns.scaled:
+        _note_flow(state, scene, state.apparent_period or (1 / peak.frequency if peak else None))
     return state

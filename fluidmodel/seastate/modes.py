@@ -48,17 +48,20 @@ class Modes:
 
     @property
     def centres(self) -> Tensor:
-        """Of the bands, in Hz."""
-        return self.power.new_tensor([(band.start + band.stop - 1) / 2 / self.seconds for band in self.bands])
+        """Of the bands under a sine window in time, which joins each field to the next; in Hz."""
+        return self.power.new_tensor([(band.start + band.stop) / 2 / self.seconds for band in self.bands])
 
 
 def _transform(series: Tensor, count: int) -> Tensor:
-    """The first `count` Fourier coefficients of (N, T) series, as (count, N), without their mean, trend and outliers."""
+    """The first Fourier coefficients of (N, T) series, as (count, N), without their mean, trend and outliers."""
     ramp = torch.linspace(-1, 1, series.shape[1], device=series.device)
     series = series - series.mean(1, keepdim=True)
     series.addcmul_((series @ ramp)[:, None], ramp / -ramp.square().sum())
-    reach = series.norm(dim=1, keepdim=True) * (_OUTLIER / math.sqrt(len(ramp)))
-    return torch.fft.rfft(series.clamp_(-reach, reach), norm="forward")[:, :count].T.conj()
+    for _ in range(2):  # the outliers raise the first reach
+        reach = series.abs().mean(1, keepdim=True) * (1.25 * _OUTLIER)
+        series.clamp_(-reach, reach)
+        series -= series.mean(1, keepdim=True)
+    return torch.fft.rfft(series, norm="forward")[:, :count].T.conj()
 
 
 def _bands(count: int, seconds: float) -> list[slice]:

@@ -110,8 +110,9 @@ def find_peak(modes: Modes) -> Peak | None:
     below = (number <= number[:, None]) & (number >= number[:, None] // 3) & (number > 0)
     place = torch.stack([row.where(below, math.inf).argmin(1) for row in coarser])
     rise = coarser / coarser.gather(1, place)
-    clear = rise.log() > (2.5 * (scatter + scatter.gather(1, place)).sqrt()).clamp(0.7, 1.6)
-    clear &= (smooth > 1.3 * smooth.gather(1, place)) & (coarser > 0.3 * coarser[0]) & (own > _LEAST_TRAVEL * smooth)
+    chance = 2.5 * (scatter + scatter.gather(1, place)).sqrt()
+    clear = (rise.log() > chance.clamp(0.7, 1.6)) & ((smooth / smooth.gather(1, place)).log() > chance.clamp(0.3, 1))
+    clear &= (coarser > 0.3 * coarser[0]) & (own > _LEAST_TRAVEL * smooth)
     clear = (
         clear.any(0)
         & (number >= LEAST_WAVES)
@@ -144,14 +145,14 @@ def _background(power: Tensor, frequencies: Tensor, peak: float) -> Tensor:
 def _posterior(peak: Peak, gain: Tensor, seconds: float) -> tuple[float, float, float]:
     """The mean and deviation of ln f at the peak, and the mean tilt, by the likelihood of a periodogram."""
     centre, count = peak.frequency * seconds, len(gain)
-    bins = torch.arange(max(1, int(0.5 * centre)), min(count, int(2 * centre) + 2))
+    bins = torch.arange(max(1, int(0.5 * centre)), min(count, int(1.7 * centre) + 2))
     member = one_hot((bins.log() / 0.02).floor().unique(return_inverse=True)[1]).double()
     freedom = 1 / (1 / (peak.freedom[bins] @ member) + _MISFIT**2)
     member /= member.sum(0)
     observed, middles = peak.power[bins] @ member, bins.double() @ member / centre
 
     # A clip of finite length spreads each frequency over its neighbours by sinc².
-    fine = centre * torch.linspace(math.log(0.4), math.log(2.6), 1500, dtype=torch.float64).exp()
+    fine = centre * torch.linspace(math.log(0.4), math.log(2.2), 1500, dtype=torch.float64).exp()
     lower = fine.long().clamp(1, count - 2)
     gains = gain[lower].log().lerp(gain[lower + 1].log(), (fine - lower).clamp(-1, 1)).exp()
     leak = (fine * gains)[:, None] * torch.sinc(fine[:, None] - bins).square() @ member
@@ -173,10 +174,14 @@ def _posterior(peak: Peak, gain: Tensor, seconds: float) -> tuple[float, float, 
     return float(mean) - math.log(seconds), float((weights.sum(1) @ (logs - mean).square()).sqrt()), tilt
 
 
-def wave_spectrum(peak: Peak, wavenumbers: Tensor, seconds: float) -> Spectrum:
-    """Brightness follows slope, so its spectrum is the elevation's times k², (F,) in any unit."""
+def wave_spectrum(peak: Peak, seconds: float, still: Tensor, wavenumbers: Tensor) -> Spectrum:
+    """Brightness follows slope, so its spectrum is the elevation's times k².
+
+    `wavenumbers` are (F,), in any unit, and `still` the same without the current. A current shifts the spectrum of
+    slope but hardly changes its shape, so the peak is fitted with those.
+    """
     frequencies, gain = torch.arange(len(peak.power), dtype=torch.float64) / seconds, wavenumbers.square()
-    log_peak, deviation, tilt = _posterior(peak, gain, seconds)
+    log_peak, deviation, tilt = _posterior(peak, still.square(), seconds)
     gain = gain * (frequencies / math.exp(log_peak)).clamp(0.7, 2.5) ** tilt
     kept = frequencies >= min(peak.lowest, 0.8 * math.exp(log_peak))
     density = ((peak.power - _background(peak.power, frequencies, peak.frequency)).clamp_min(1e-20) / gain)[kept]
@@ -189,9 +194,9 @@ def wave_spectrum(peak: Peak, wavenumbers: Tensor, seconds: float) -> Spectrum:
         shares * seconds,
         shares * seconds / freedom.sqrt(),
         math.exp(log_peak),
-        math.hypot(deviation, 0.012, 0.4 * few),
+        math.hypot(deviation, 0.016, 0.4 * few),
         mean,
-        math.hypot(float(variances @ (frequencies / mean - 1).square()) ** 0.5, 0.04, 0.4 * few),
+        math.hypot(float(variances @ (frequencies / mean - 1).square()) ** 0.5, 0.05, 0.4 * few),
         area,
         float(variances.sum().sqrt()),
     )

@@ -42,7 +42,7 @@ def opposite(power: Tensor, axis: int = -1) -> Tensor:
 
 
 def _ridges(spectra: TileSpectra, bands: slice) -> tuple[Tensor, Tensor, Tensor]:
-    """Of each tile: the power of its ridge by direction, the ridge's cycles a tile, and the share that travels there."""
+    """Of each tile: its ridge's power by direction, that ridge's cycles a tile, and the share that travels there."""
     radii = torch.arange(0.25, SIDE / 2 - 1, 0.5, device=spectra.power.device)
     rays = headings(COUNT, radii.device)[:, None] * radii[:, None]
     power = read_at(spectra.power[:, bands], rays.expand(len(spectra.power), -1, -1, -1), "bicubic")
@@ -65,7 +65,8 @@ def _places(spectra: TileSpectra, shape: torch.Size) -> tuple[Tensor, Tensor]:
 
 
 def read_profiles(modes: Modes, spectra: list[TileSpectra], lowest: float) -> tuple[Profiles, Bands]:
-    heading, parts, bands = headings(COUNT, modes.power.device), [], []
+    heading, parts = headings(COUNT, modes.power.device), []
+    bands: list[tuple[float, float, int]] = []
     across = heading.flip(1) * heading.new_tensor([-1, 1])
     places = [_places(level, modes.ground.water.shape) for level in spectra]
     for start in range(min(int((modes.centres < lowest).sum()), len(modes.bands) - 1), len(modes.bands), _MERGED):
@@ -83,6 +84,10 @@ def read_profiles(modes: Modes, spectra: list[TileSpectra], lowest: float) -> tu
         blur = (torch.einsum("ai,tij,aj->ta", across, level.blur, across) * power).mean(1) / cycles.clamp_min(0.5) ** 2
         bins = sum(band.stop - band.start for band in modes.bands[merged])
         weight = share.square() * (-0.5 * (faded.amax(1) - faded.amin(1))).exp() * cycles * bins**0.5
+        # Noise alone seems to travel a little, and a band that is far weaker than its neighbours holds their leakage.
+        weight *= (1 - 0.5 / (share * (bins * cycles).sqrt())).clamp_min(0.03).square()
+        low, high = modes.bands[start].start, modes.bands[merged][-1].stop
+        weight *= (10 * modes.power[low:high].mean() / modes.power[low // 2 : 2 * low].max()).clamp(1e-3, 1)
         weight /= 1 + weight.sum() / _MOST_WEIGHT
         parts.append((power, doubt, blur, weight, torch.full_like(cells[:, 0], len(bands)), cells, shares))
         frequency, cycle = float(modes.centres[merged].mean()), float(cycles @ weight / weight.sum())

@@ -32,6 +32,7 @@ UNITS = {
     "height_scale": "1",
 }
 MAP_UNITS = {"depth": "m", "current": "m s-1", "flow": "m s-1"}
+OF_WAVES = sorted({*UNITS, *MAP_UNITS, "spectrum", "elevation"} - {"white_water", "shake", "flow", "flow_speed"})
 FLAGS = {
     "too_short": "The clip holds fewer than 20 waves.",
     "too_dark": "The water is nearly black.",
@@ -96,9 +97,18 @@ class SeaState:
         setattr(self, name, float(value))
         self.uncertainty[name] = NINETY * float(deviation)
 
+    def note_map(self, name: str, maps: Tensor) -> None:
+        """From values on the ground, followed by their deviations."""
+        values, deviations = maps.chunk(2)
+        if self.ground is not None and values.isfinite().any():
+            self.ground_maps[name] = torch.cat([values, NINETY * deviations])
+            shown, doubts = self.ground.in_picture(self.ground_maps[name]).chunk(2)
+            setattr(self, name, shown.squeeze(0))
+            self.uncertainty[name] = doubts.squeeze(0)
+
     def explain(self, reason: str, *names: str) -> None:
-        """Give the reason for those of `names`, or of all values, that are absent and have none yet."""
-        for name in names or (*UNITS, *MAP_UNITS, "elevation"):
+        """Give the reason for those of `names` that are absent and have none yet."""
+        for name in names:
             if name not in self.uncertainty and not (name == "elevation" and self.surface):
                 self.reasons.setdefault(name, reason)
 

@@ -16,8 +16,8 @@ _LEAST_SHAKE = 0.07  # pixels
 _LEAST_STILL, _FIXED = 0.015, 0.06  # shares of the picture: enough to steady it on, and more than a caption covers
 
 
-def _detail(pictures: Tensor) -> Tensor:
-    return pictures - smoothed(pictures[:, None], 2.0)[:, 0]
+def _detail(pictures: Tensor, sigma: float = 2.0) -> Tensor:
+    return pictures - smoothed(pictures[:, None], sigma)[:, 0]
 
 
 def _still(pictures: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ def _pans(clip: Clip) -> bool:
 
 def _motions(size: torch.Size, device: torch.device) -> Tensor:
     """A shift across, a shift down and a turn about the middle, as (3, 2, H, W) pixels a unit."""
-    across, down = pixel_grid(*size, device)
+    across, down = pixel_grid(size[0], size[1], device)
     one, reach = torch.ones_like(across), max(size) / 2
     turn = torch.stack([(size[0] - 1) / 2 - down, across - (size[1] - 1) / 2]) / reach
     return torch.stack([torch.stack([one, 0 * one]), torch.stack([0 * one, one]), turn])
@@ -70,7 +70,7 @@ def _motions(size: torch.Size, device: torch.device) -> Tensor:
 
 def _moved(pictures: Tensor, moves: Tensor) -> Tensor:
     size, device = pictures.shape[1:], pictures.device
-    points = torch.tensordot(moves, _motions(size, device), 1).add_(pixel_grid(*size, device))
+    points = torch.tensordot(moves, _motions(size, device), 1).add_(pixel_grid(size[0], size[1], device))
     return sampled(pictures[:, None], points)[:, 0]
 
 
@@ -128,7 +128,12 @@ def steady(clip: Clip) -> tuple[bool, float]:
         return True, 0.0
     aligner = _Aligner(samples)
     shake = float(aligner.moves.square().sum(1).mean().sqrt()) * factor
-    if shake < _LEAST_SHAKE or _still(_moved(samples, aligner.moves)).float().mean() < _LEAST_STILL:
+    aligned = _moved(samples, aligner.moves)
+    if shake < _LEAST_SHAKE or _still(aligned).float().mean() < _LEAST_STILL:
+        return False, 0.0
+    # Regular waves can be aligned too. But they vanish from the plain mean, where shaken land only blurs.
+    plain, sharp = _detail(torch.stack([samples.mean(0), aligned.mean(0)]), 16.0).var((1, 2))
+    if plain < 0.25 * sharp:
         return False, 0.0
     if aligner.moves.abs().max() > _MOST_TRAVEL * max(samples.shape[1:]):
         return True, 0.0

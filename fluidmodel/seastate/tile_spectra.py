@@ -59,12 +59,14 @@ def _of_level(level: Level, modes: Modes) -> TileSpectra:
     window = water * (2 * shore - 1).clamp_min(0.1) * (taper[:, None] * taper) ** 1.5
     window /= window.square().sum((2, 3), keepdim=True).sqrt()
 
+    def of_band(band: slice) -> Tensor:
+        fields = tiles.read(level, slice(band.start, band.stop + 1)).unflatten(2, (SIDE, SIDE))
+        return spectrum(fields.diff(dim=1).mul_(window)) / 2  # a sine window in time, as in rings.py
+
     def spectrum(fields: Tensor) -> Tensor:
         return torch.fft.fftshift(torch.view_as_real(torch.fft.fft2(fields)).square_().sum(1).sum(-1), (1, 2))
 
-    power = torch.stack(
-        [spectrum(tiles.read(level, band).unflatten(2, (SIDE, SIDE)) * window) for band in modes.bands], 1
-    )
+    power = torch.stack([of_band(band) for band in modes.bands], 1)
     grid = _cycles(water.device)
     beam = spectrum(window) * (grid.norm(dim=2) < 4)
     blur = torch.einsum("tyx,yxi,yxj->tij", beam / beam.sum((1, 2), keepdim=True), grid, grid)

@@ -7,7 +7,7 @@ from scipy.ndimage import label
 from torch import Tensor
 from torch.nn.functional import interpolate, max_pool2d, pad
 
-from fluidmodel.core.pyramids import smoothed
+from fluidmodel.core.pyramids import resized, smoothed
 from fluidmodel.seastate.clip import Clip
 
 _PIXELS, _SAMPLES = 2**16, 128
@@ -89,8 +89,8 @@ def exposures(clip: Clip, water: Tensor) -> Tensor:
     return torch.cat([part @ ratios.mean(1) for part in weights]).clamp_min(0.2)
 
 
-def white_water(clip: Clip, water: Tensor, gains: Tensor) -> tuple[float, float]:
-    """The share of the water's pixels, over time, that foam covers; and its deviation.
+def white_water(clip: Clip, water: Tensor, gains: Tensor) -> tuple[float, float, Tensor]:
+    """The share of the water's pixels, over time, that foam covers; its deviation; and each pixel's share.
 
     Foam is bright, but so is water that mirrors the sky. That brightens as gradually as it fades. Foam comes at once,
     or stands far out from the pixel's usual level, or is nearly white.
@@ -101,14 +101,13 @@ def white_water(clip: Clip, water: Tensor, gains: Tensor) -> tuple[float, float]
         for lag in (0, 1)
     )
     change, wet = then - now, water[::stride, ::stride] | (water.sum() < 4 * stride**2)
-    sudden = _blurred(change.pow(3).mean(0) / (change.square().mean(0) + 4).pow(1.5), 3.0)[wet] > 0.4
-    levels = now[:, wet]
-    low, middle = (levels.kthvalue(1 + int(share * (len(levels) - 1)), 0).values for share in (0.16, 0.5))
-    dark = float(low.quantile(0.05))
-    white = max(float(levels.amax(0).quantile(0.98)), min(dark + 100, 255))
-    foam = (sudden | (levels > middle + 6 * (middle - low) + 20) | (levels > 245)) & (levels > dark + 20)
-    less, share, more = (
-        (foam & (levels > dark + part * (white - dark))).float().mean(1) for part in (0.65, 0.55, 0.45)
-    )
-    sampling = float(share.std(correction=0)) / math.sqrt(min(len(share), 1 + clip.seconds / 10))
-    return float(share.mean()), math.hypot(float((more - less).mean()) / 2, sampling, 0.002)
+    sudden = _blurred(change.pow(3).mean(0) / (change.square().mean(0) + 4).pow(1.5), 3.0) > 0.4
+    low, middle = (now.kthvalue(1 + int(share * (len(now) - 1)), 0).values for share in (0.16, 0.5))
+    dark = float(low[wet].quantile(0.05))
+    white = max(float(now.amax(0)[wet].quantile(0.98)), min(dark + 100, 255))
+    foam = (sudden | (now > middle + 6 * (middle - low) + 20) | (now > 245)) & (now > dark + 20) & wet
+    less, usual, more = (foam & (now > dark + part * (white - dark)) for part in (0.65, 0.55, 0.45))
+    shares, doubtful = usual.sum((1, 2)) / wet.sum(), float((more.sum() - less.sum()) / wet.sum()) / len(now)
+    sampling = float(shares.std(correction=0)) / math.sqrt(min(len(shares), 1 + clip.seconds / 10))
+    where = resized(usual.float().mean(0)[None, None], water.shape)[0, 0]
+    return float(shares.mean()), math.hypot(doubtful / 2, sampling, 0.002), where

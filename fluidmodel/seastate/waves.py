@@ -6,18 +6,17 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fluidmodel.core.camera import Camera
 from fluidmodel.core.dispersion import intrinsic, wavenumber, wavenumber_in_current
 from fluidmodel.core.errors import FluidModelError, check_positive
 from fluidmodel.seastate.clip import Clip
 from fluidmodel.seastate.direction import Directions, find_directions
-from fluidmodel.seastate.elevation import Elevation
+from fluidmodel.seastate.elevation import Elevation, facing
 from fluidmodel.seastate.ground import Ground
 from fluidmodel.seastate.maps import Maps, fit_maps
 from fluidmodel.seastate.modes import Modes
-from fluidmodel.seastate.period import Peak, Spectrum, find_peak, wave_spectrum
+from fluidmodel.seastate.period import Peak, Spectrum, wave_spectrum
 from fluidmodel.seastate.profiles import ANGLES
-from fluidmodel.seastate.result import FLAGS, MAP_UNITS, NINETY, SeaState
+from fluidmodel.seastate.result import FLAGS, MAP_UNITS, NINETY, OF_WAVES, SeaState
 from fluidmodel.seastate.tile_spectra import tile_spectra
 
 _ENOUGH_WAVES = 20
@@ -68,29 +67,6 @@ def _bearing(angle: float) -> float:
     return (90 - math.degrees(angle)) % 360
 
 
-def note_map(state: SeaState, name: str, maps: Tensor) -> None:
-    """From values on the ground, followed by their deviations."""
-    assert state.ground is not None
-    values, deviations = maps.chunk(2)
-    if values.isfinite().any():
-        state.ground_maps[name] = torch.cat([values, NINETY * deviations])
-        shown, state.uncertainty[name] = (
-            part.squeeze(0) for part in state.ground.in_picture(state.ground_maps[name]).chunk(2)
-        )
-        setattr(state, name, shown)
-
-
-def _facing(directions: Directions, ground: Ground, light: float | None) -> Directions:
-    """Linear waves look the same upside down under the opposite light, so one of the two must be assumed.
-
-    A tower sees more sky in facets that face away from it. A plan view is taken to be lit from its upper half.
-    """
-    if light is None and isinstance(ground.view, Camera):
-        return directions
-    agreement = (directions.light[ground.water] - math.radians(90 - (light or 0))).cos().mean()
-    return directions if agreement >= 0 else replace(directions, light=directions.light + math.pi)
-
-
 def _note_directions(state: SeaState, directions: Directions, ground: Ground, *, scaled: bool) -> None:
     if not scaled:  # perspective may turn the waves from one part of the picture to another
         directions = replace(directions, mean_deviation=math.hypot(directions.mean_deviation, directions.spread / 3))
@@ -130,8 +106,8 @@ def _note_spectrum(state: SeaState, spectrum: Spectrum, directions: Directions |
 
 
 def _note_maps(state: SeaState, maps: Maps) -> None:
-    note_map(state, "depth", maps.depth)
-    note_map(state, "current", maps.current)
+    state.note_map("depth", maps.depth)
+    state.note_map("current", maps.current)
     pairs = {"median_depth": maps.depth, "current_east": maps.current[::2], "current_north": maps.current[1::2]}
     for name, (values, deviations) in pairs.items():
         if values.isfinite().any():
@@ -147,8 +123,8 @@ def _in_water(state: SeaState, modes: Modes, peak: Peak, directions: Directions,
         -(directions.spread**2) / 2
     )
     omega = 2 * math.pi * modes.frequencies.double().cpu().clamp_min(1e-3)
-    k = wavenumber_in_current(omega, depth, torch.tensor(along))
-    spectrum = wave_spectrum(peak, k.where(k.isfinite(), 4 * wavenumber(omega, depth)), modes.seconds)
+    still, k = wavenumber(omega, depth), wavenumber_in_current(omega, depth, torch.tensor(along))
+    spectrum = wave_spectrum(peak, modes.seconds, still, k.nan_to_num(math.inf).minimum(1.6 * still))
     _note_spectrum(state, spectrum, directions)
     own = wavenumber_in_current(torch.tensor(2 * math.pi * spectrum.peak), depth, torch.tensor(along))
     if own.isfinite():
@@ -189,10 +165,9 @@ def _folded(peak: Peak, fps: float) -> bool:
     return fps < _SAFE_RATE and (peak.exponent < -0.3 or (fps < 0.9 and peak.rise < 10))
 
 
-def measure_waves(state: SeaState, modes: Modes | None, clip: Clip, knowns: Knowns) -> tuple[float, float] | None:
-    """Fill in the state. Returns the waves' period and group speed, if there are waves."""
-    peak = modes and find_peak(modes)
-    wanted = [name for name in (*state.units, "elevation") if not name.startswith("flow")]
+def measure_waves(
+    state: SeaState, modes: Modes | None, peak: Peak | None, clip: Clip, foam: Tensor, knowns: Knowns
+) -> None:
     if modes is not None:
         state.brightness = modes.frequencies[1:], 2 * modes.seconds * modes.power[1:]
     if modes is None or peak is None or _folded(peak, clip.fps):
@@ -202,15 +177,16 @@ def measure_waves(state: SeaState, modes: Modes | None, clip: Clip, knowns: Know
             "too_short": clip.seconds < 60,
         }
         state.flags += [flag for flag, raised in flags.items() if raised]
-        state.explain(" ".join(FLAGS[flag] for flag in state.flags), *wanted)
-        return None
+        state.explain(" ".join(FLAGS[flag] for flag in state.flags), *OF_WAVES)
+        return
 
-    spectrum = wave_spectrum(peak, modes.frequencies.double().cpu() ** min(2, max(1, peak.exponent)), modes.seconds)
-    spectra, ground = tile_spectra(modes), modes.ground
-    directions = _facing(find_directions(modes, spectra, spectrum.peak), ground, knowns.light)
-    _note_directions(state, directions, ground, scaled=knowns.scaled)
+    k = modes.frequencies.double().cpu() ** min(2, max(1, peak.exponent))
+    spectrum = wave_spectrum(peak, modes.seconds, k, k)
+    spectra = tile_spectra(modes)
+    directions = facing(modes, find_directions(modes, spectra, spectrum.peak), spectrum.peak, knowns.light)
+    _note_directions(state, directions, modes.ground, scaled=knowns.scaled)
     _note_spectrum(state, spectrum, directions)
-    maps = fit_maps(modes, spectra, directions, spectrum.peak) if knowns.scaled else None
+    maps = fit_maps(modes, spectra, directions, spectrum.peak, foam) if knowns.scaled else None
     if maps is not None:
         _note_maps(state, maps)
         spectrum = _in_water(state, modes, peak, directions, maps)
@@ -218,9 +194,8 @@ def measure_waves(state: SeaState, modes: Modes | None, clip: Clip, knowns: Know
         state.surface = Elevation(modes, directions, maps.fitted, spectrum.peak, clip.start)
     elif knowns.scaled:
         state.flags.append("no_dispersion_fit")
-    state.explain(FLAGS["no_dispersion_fit"], *wanted)
+    state.explain(FLAGS["no_dispersion_fit"], *OF_WAVES)
     if clip.seconds * spectrum.peak < 0.97 * _ENOUGH_WAVES:
         state.flags.append("too_short")
     if clip.fps < min(4 * spectrum.peak, 3.5) or clip.fps < 0.9:
         state.flags.append("aliased")
-    return 1 / spectrum.peak, 0.5 * (state.phase_speed or 1.56 / spectrum.peak)
