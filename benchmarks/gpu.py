@@ -150,6 +150,20 @@ def flow_paths(device, width):
     yield "fit a flow prior, 60 steps (share of the error left)", train, float, 1
 
 
+def sea_paths(device, width):
+    """The same for the sea state. The error is the largest relative change from the CPU's result."""
+    for camera in ("plan", "oblique"):
+        sea = fm.synthetic_sea(200, peak_period=6, depth=6, camera=camera, width=width // 2, fps=2, device=device)
+
+        def figures(frames, view=sea.truth.camera):
+            state = fm.sea_state(frames, 2, camera=view)
+            crest = float(state.elevation([10.0]).nan_to_num().max())
+            return torch.tensor([state.peak_period, state.direction + 180, state.median_depth, crest])
+
+        error = lambda x, sea=sea, figures=figures: float((x / figures(sea.frames.cpu()) - 1).abs().max())  # noqa: E731
+        yield f"sea_state, {camera}", lambda sea=sea, figures=figures: figures(sea.frames), error, 0.02
+
+
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--device", default="cuda", type=torch.device)
@@ -159,7 +173,7 @@ def main():
     header("path", "seconds", "error", "check")
     failures = 0
     for name, call, error_of, allowed in chain(
-        *(f(options.device, options.width) for f in (surface_paths, prior_paths, flow_paths))
+        *(f(options.device, options.width) for f in (surface_paths, prior_paths, flow_paths, sea_paths))
     ):
         took, result = seconds(call, 1 if name.startswith("fit") else 3)
         error = error_of(result)

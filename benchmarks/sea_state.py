@@ -68,7 +68,7 @@ def built_in(options):
     results = {}
     for seed in range(options.first, options.first + options.count):
         path, truth = seas.filmed(seed, options.cache)
-        state = fm.sea_state(fm.open_video(path, gray=True), camera=truth.camera)
+        state = fm.sea_state(fm.open_video(path), camera=truth.camera)
         errors = sea_errors(state, truth)
         print(
             seed,
@@ -128,7 +128,7 @@ def crests(options):
 def speed(options):
     header("10 minutes of 640 × 360 at 30 frames a second", "seconds", "peak memory")
     path, start = seas.long_video(options.cache), time.perf_counter()
-    sum(len(block) for block in fm.open_video(path, gray=True))
+    sum(len(block) for block in fm.open_video(path).brightness())
     row("decoding alone", f"{time.perf_counter() - start:.0f}", "")
     tower = [f"camera.{key}={getattr(fm.Camera(), key)}" for key in ("height", "tilt", "heading", "field_of_view")]
     with tempfile.TemporaryDirectory() as folder:
@@ -138,7 +138,7 @@ def speed(options):
             took, memory = command("measure", f"video={path}", f"output_dir={folder}/{index}", *keys)
             row(name, f"{took:.0f}", memory)
     start = time.perf_counter()
-    fm.sea_state(fm.open_video(path, gray=True), camera=fm.Camera())
+    fm.sea_state(fm.open_video(path), camera=fm.Camera())
     row("`sea_state` with a camera", f"{time.perf_counter() - start:.0f}", "")
 
 

@@ -25,4 +25,4 @@ water_level: null  # the z of the still water, for control points; null: 0
 light: null            # the bearing that bright facets face, roughly; null: away from a camera, or northwards
 wave_height: null      # a gauge's significant height for this clip, in metres. It gives a height_scale.
 height_scale: null     # from such a clip of the same camera. It gives a wave height.
-surface_seconds: 20.0  # the length of surface.mp4; 0: none
+surface_seconds: 15.0  # the length of surface.mp4; 0: none

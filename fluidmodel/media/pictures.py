@@ -5,7 +5,7 @@ from numbers import Integral
 
 import numpy as np
 from av.video.frame import VideoFrame
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 
 from fluidmodel.core.errors import FluidModelError, check_count
 from fluidmodel.core.framing import Framing
@@ -60,10 +60,14 @@ def choose_framing(source: tuple[int, int], crop: Sequence[int] | None, width: i
 class Converter:
     """Turns one source's frames to (H, W, C) uint8 arrays, whatever size each is stored at.
 
-    With `keep_depth`, a source of more than 8 bits gives uint16.
+    With `keep_depth`, a source of more than 8 bits gives uint16. With `any_luma`, grey is the luma as stored.
+    That of BT.709 is otherwise turned to BT.601's by way of RGB, which takes five times as long.
     """
 
-    def __init__(self, framing: Framing, first: VideoFrame, *, keep_depth: bool = False) -> None:
+    def __init__(
+        self, framing: Framing, first: VideoFrame, *, keep_depth: bool = False, any_luma: bool = False
+    ) -> None:
+        self.matrix = Colorspace.ITU601 if any_luma and framing.gray else None
         self.deep = keep_depth and is_deep(first)
         self.framing, self.orientation = framing, _orientation(first)
         self.scalers = VideoReformatter(), VideoReformatter()
@@ -81,7 +85,9 @@ class Converter:
         whole = (across, down) == self.framing.source
         width, height = (self.framing.size if whole else self.framing.source)[:: -1 if self.orientation[0] else 1]
 
-        scaled = self.scalers[0].reformat(frame, width, height, layout, interpolation=_AREA, dst_color_range="JPEG")
+        scaled = self.scalers[0].reformat(
+            frame, width, height, layout, self.matrix, interpolation=_AREA, dst_color_range="JPEG"
+        )
         pixels = self.upright(scaled.to_ndarray())
         if not whole:
             part = VideoFrame.from_ndarray(np.ascontiguousarray(pixels[top : top + down, left : left + across]), layout)

@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -43,6 +46,15 @@ def _nearest_to_grid(
         yield from fill(held[0] + 1 / source_fps - 0.5 / max(fps, source_fps))
 
 
+def _ahead(frames: Iterator[tuple[float, VideoFrame]], count: int) -> Iterator[tuple[float, VideoFrame]]:
+    """The same frames, each `count` of them decoded on another thread while those before are in use."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(list, islice(frames, count))
+        while batch := coming.result():
+            coming = pool.submit(list, islice(frames, count))
+            yield from batch
+
+
 class VideoReader:
     """A stream of (t, C, H, W) blocks that can be read any number of times. See `open_video`."""
 
@@ -78,7 +90,7 @@ class VideoReader:
         first = next((frame for _, frame in self.source.frames()), None)
         if first is None:
             raise FluidModelError(f"No frame of {self.path} can be decoded: it is damaged. Check that it plays.")
-        self._first = first
+        self._first, self._any_luma = first, False
         self.dtype = torch.uint16 if keep_depth and is_deep(first) else torch.uint8
         source_size = shown_size(self._first, self.source.pixel_aspect)
         self.framing = choose_framing(source_size, crop, width, is_gray(self._first) if gray is None else gray)
@@ -90,12 +102,19 @@ class VideoReader:
     def shrink(self, widest: int | None) -> None:
         self.framing = self.framing.at_width(min(self.framing.size[0], widest or self.framing.size[0]))
 
+    def brightness(self) -> "VideoReader":
+        """The same stream in grey, as quickly as it can be read."""
+        other = copy(self)
+        other.framing, other._any_luma = replace(self.framing, gray=True), True
+        return other
+
     def timed_blocks(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Blocks with their frames' own timestamps. A frame that fills a gap repeats its timestamp too."""
-        convert = Converter(self.framing, self._first, keep_depth=self.dtype == torch.uint16)
+        convert = Converter(self.framing, self._first, keep_depth=self.dtype == torch.uint16, any_luma=self._any_luma)
         (width, height), channels = self.framing.size, 1 if self.framing.gray else 3
         length = max(1, _BLOCK_BYTES // (channels * height * width))
         frames = _nearest_to_grid(self.source.frames(self.start), self.start, self.stop, self.fps, self.source.fps)
+        frames = _ahead(frames, min(64, 1 + _BLOCK_BYTES // 2 // math.prod(self.framing.source)))
         chosen = iter(progress(frames, f"Reading {self.path.name}", round(self.seconds * self.fps)))
         while True:
             block, times = torch.empty(length, channels, height, width, dtype=self.dtype).numpy(), []

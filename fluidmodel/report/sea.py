@@ -42,7 +42,7 @@ def _table(axes: Any, state: SeaState) -> None:
 
 def _scene(axes: Any, state: SeaState, calibration: Calibration | None) -> None:
     height, width = state.region.shape
-    axes.imshow(state.time_exposure[0].cpu(), cmap="gray", vmin=0, vmax=1)
+    axes.imshow(state.time_exposure[0].cpu().numpy(), cmap="gray", vmin=0, vmax=1)
     axes.contour(np.pad(state.region.cpu(), 1), [0.5], colors="#00c8ff", linewidths=1, extent=(-1, width, -1, height))
     if state.travel_direction is not None:
         row, column = state.region.nonzero().float().mean(0).tolist()
@@ -55,7 +55,7 @@ def _scene(axes: Any, state: SeaState, calibration: Calibration | None) -> None:
             arrowprops={"color": "#ffb000", "width": 2},
         )
     if calibration is not None:
-        axes.plot(*calibration.control_points.pixels.T, "+", color="#ff4060")
+        axes.plot(*calibration.control_points.pixels.T.numpy(), "+", color="#ff4060")
     axes.set(title="Time exposure, water and travel", xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
 
 
@@ -82,8 +82,10 @@ def _directions(axes: Any, state: SeaState) -> None:
     if state.directional_spectrum is None or state.frequencies is None or state.directions is None:
         return
     axes.grid(False)
-    density = state.directional_spectrum.sqrt().cpu()
-    axes.pcolormesh(state.directions.deg2rad().cpu(), state.frequencies.cpu(), density, cmap="Blues", shading="nearest")
+    density = state.directional_spectrum.sqrt().cpu().numpy()
+    axes.pcolormesh(
+        state.directions.deg2rad().tolist(), state.frequencies.tolist(), density, cmap="Blues", shading="nearest"
+    )
     axes.set_ylim(0, 2.5 / (state.apparent_period or 1))
     axes.set_yticks(axes.get_yticks()[1:-1:2])
     axes.grid(alpha=0.4)
@@ -94,7 +96,7 @@ def _map(axes: Any, state: SeaState, key: str, title: str, *, doubt: bool = Fals
     points, half = state.ground.points, state.ground.cell / 2
     (left, top), (right, bottom) = points[0, 0].tolist(), points[-1, -1].tolist()
     extent = left - half, right + half, bottom - half, top + half
-    axes.imshow(state.ground_maps["time_exposure"][0].cpu(), cmap="gray", vmin=0, vmax=1, extent=extent)
+    axes.imshow(state.ground_maps["time_exposure"][0].cpu().numpy(), cmap="gray", vmin=0, vmax=1, extent=extent)
     axes.set(title=title if key in state.ground_maps else f"{title}: not measured", xlabel="m east", ylabel="m north")
     if key not in state.ground_maps:
         return
@@ -102,7 +104,7 @@ def _map(axes: Any, state: SeaState, key: str, title: str, *, doubt: bool = Fals
     size = values.norm(dim=0)
     top_value = 1.05 * float(size.nanquantile(0.99)) + 0.01
     image = axes.imshow(
-        size,
+        size.numpy(),
         cmap="magma" if doubt else "viridis_r" if key == "depth" else "viridis",
         vmin=0,
         vmax=top_value,
@@ -113,7 +115,7 @@ def _map(axes: Any, state: SeaState, key: str, title: str, *, doubt: bool = Fals
         step = min(*size.shape, 1 + max(size.shape) // _ARROWS)
         arrows = torch.cat([points.movedim(2, 0), values.double()])[:, step // 2 :: step, step // 2 :: step]
         axes.quiver(
-            *arrows,
+            *arrows.numpy(),
             angles="xy",
             scale_units="xy",
             scale=top_value / (2 * half * step),

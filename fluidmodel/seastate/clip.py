@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
 
 from fluidmodel.core.errors import FluidModelError
-from fluidmodel.core.frames import Frames, check_finite, check_scale, luma, to_bytes, to_float, video_blocks
+from fluidmodel.core.frames import Frames, check_finite, check_scale, luma, to_bytes, video_blocks
 
 MAX_SECONDS = 3600
 LEAST_SIDE = 16
 _LEAST_RATE = 3.7  # Hz. Frames are averaged down to about this, which still shows waves of 1 s.
 _MOST_PIXELS, _MOST_BYTES = 2**19, 2**29
 _MOST_PAIRS, _PAIR_SECONDS = 16, 0.1
-_BLOCK = 64  # pictures
+_BLOCK, _BLOCK_BYTES = 16, 2**25  # pictures to work on at once; and bytes to hold together
 
 
 def check_length(seconds: float) -> None:
@@ -29,7 +29,11 @@ def check_length(seconds: float) -> None:
 
 def pooled(pictures: Tensor, factor: int) -> Tensor:
     """(T, H, W) as floats, `factor` times smaller. Rows and columns that fill no whole pixel are dropped."""
-    return pictures.float() if factor == 1 else avg_pool2d(pictures.float(), factor)
+    height, width = (side // factor * factor for side in pictures.shape[1:])
+    rows = reduce(
+        torch.add, (pictures[:, at:height:factor] for at in range(1, factor)), pictures[:, :height:factor].float()
+    )
+    return reduce(torch.add, (rows[..., at:width:factor] for at in range(factor))) / factor**2
 
 
 @dataclass(frozen=True)
@@ -63,25 +67,44 @@ class Clip:
     def factor(self, most_pixels: int) -> int:
         return _factor(self.pictures[0].shape, most_pixels)
 
+    def shrunk(self, factor: int) -> "Clip":
+        """This clip is used up, so that the two are never in memory together."""
+        _shrink(self.pictures, self.pairs, factor)
+        return replace(self, shrink=self.shrink * factor)
+
 
 def _factor(shape: tuple[int, ...], most_pixels: int) -> int:
     return max(1, min(math.ceil(math.sqrt(math.prod(shape) / most_pixels)), min(shape) // LEAST_SIDE))
 
 
-def _grey_frames(frames: Frames, device: torch.device | None) -> Iterator[Tensor]:
-    for block in video_blocks(frames):
+def _frames(frames: Frames, device: torch.device | None) -> Iterator[Tensor]:
+    for block in video_blocks(frames.brightness() if hasattr(frames, "brightness") else frames):
         if min(block.shape[2:]) < LEAST_SIDE:
             raise FluidModelError(
                 f"The frames are {block.shape[3]} × {block.shape[2]}. A sea needs {LEAST_SIDE} pixels along each side."
             )
         check_finite(block)
         check_scale(block[:1])
-        block = block.to(device or block.device)
-        yield from to_bytes(block if block.shape[1] == 1 else luma(to_float(block)))[:, 0]
+        yield from to_bytes(block.to(device or block.device))
 
 
 def _bytes(pictures: Tensor, factor: int, count: int = 1) -> Tensor:
     return (pooled(pictures, factor) / count).round_().byte()
+
+
+def _append(pictures: list[Tensor], picture: Tensor, spare: list[Tensor]) -> None:
+    """Into a large block. Thousands of small ones, between passing temporaries, would double the heap."""
+    if not spare or spare[-1].shape != picture.shape:
+        spare[:] = picture.new_empty(min(4096, 1 + _BLOCK_BYTES // picture.numel()), *picture.shape)
+    pictures.append(spare.pop().copy_(picture))
+
+
+def _shrink(pictures: list[Tensor], pairs: dict[int, Tensor], factor: int) -> None:
+    waiting, spare = pictures[::-1], list[Tensor]()
+    pictures.clear()
+    while waiting:
+        _append(pictures, _bytes(waiting.pop()[None], factor)[0], spare)
+    pairs.update({number: _bytes(pair, factor) for number, pair in pairs.items()})
 
 
 def read_clip(
@@ -90,17 +113,21 @@ def read_clip(
     """`check` is given the frames' (H, W) before the rest is read."""
     averaged, gap = max(1, int(fps / _LEAST_RATE)), max(1, round(fps * _PAIR_SECONDS))
     pictures: list[Tensor] = []
+    spare: list[Tensor] = []
     starts: dict[int, Tensor] = {}
     pairs: dict[int, Tensor] = {}
     shrink, every, size = 1, max(averaged, 2 * gap), (0, 0)
-    for index, frame in enumerate(_grey_frames(frames, device)):
+    for index, frame in enumerate(_frames(frames, device)):
         check_length(index / fps)
         if index == 0:
-            size, total = (frame.shape[0], frame.shape[1]), torch.zeros_like(frame, dtype=torch.int32)
+            size, total = (
+                (frame.shape[1], frame.shape[2]),
+                torch.zeros_like(frame, dtype=torch.int16 if averaged <= 128 else torch.int32),
+            )
             check(size)
             shrink = _factor(size, _MOST_PIXELS)
         if index - gap in starts:
-            pairs[index - gap] = _bytes(torch.stack([starts.pop(index - gap), frame]), shrink)
+            pairs[index - gap] = _bytes(luma(torch.stack([starts.pop(index - gap), frame]).float())[:, 0], shrink)
         if len(pairs) >= _MOST_PAIRS:
             every *= 2
             pairs = {start: pair for start, pair in pairs.items() if start % every == 0}
@@ -109,12 +136,11 @@ def read_clip(
         total += frame
         if (index + 1) % averaged:
             continue
-        pictures.append(_bytes(total[None], shrink, averaged)[0])
+        _append(pictures, _bytes(luma(total.float()), shrink, averaged)[0], spare)
         total.zero_()
         if len(pictures) * pictures[0].numel() > _MOST_BYTES:
-            shrink, pairs = 2 * shrink, {start: _bytes(pair, 2) for start, pair in pairs.items()}
-            for number, picture in enumerate(pictures):
-                pictures[number] = _bytes(picture[None], 2)[0]
+            shrink *= 2
+            _shrink(pictures, pairs, 2)
     if not pictures:
         raise FluidModelError("There are too few frames to measure anything. Give a longer clip.")
     by_picture = {min(start // averaged, len(pictures) - 1): pair for start, pair in pairs.items()}

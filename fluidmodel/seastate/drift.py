@@ -8,10 +8,10 @@ from torch import Tensor
 from fluidmodel.core.dispersion import GRAVITY
 from fluidmodel.core.pyramids import sampled, smoothed
 from fluidmodel.flow.estimation import FlowEstimator
-from fluidmodel.seastate.clip import Clip, pooled
+from fluidmodel.seastate.clip import Clip
 from fluidmodel.seastate.scene import Scene
 
-_PIXELS, _PAIRS = 2**17, 8
+PIXELS, _PAIRS = 2**17, 8
 _WINDOW = 3  # periods. A Hann window of this length passes no waves shorter than 1.5 periods.
 _LEAST_SLOW = 0.3  # of the brightness's deviation, that must outlast the waves
 _LEAST_CONFIDENCE = 0.25
@@ -27,7 +27,7 @@ def _without_waves(clip: Clip, gains: Tensor, period: float) -> tuple[Tensor, fl
     weights = torch.stack([torch.nn.functional.pad(window, margin) for margin in ((0, lag), (lag, 0))]) / window.sum()
     runs = (start + torch.arange(length + lag) for start in clip.spaced(_PAIRS, length + lag))
     return torch.stack(
-        [torch.tensordot(weights / gains[run], clip.small(run, _PIXELS), 1) for run in runs]
+        [torch.tensordot(weights / gains[run], clip.small(run, PIXELS), 1) for run in runs]
     ), lag / clip.fps
 
 
@@ -41,11 +41,9 @@ def _flows(pairs: Tensor, mean: Tensor, water: Tensor) -> list[Tensor]:
 def measure_drift(scene: Scene, period: float | None, phase_speed: float | None) -> Tensor | None:
     """The mean velocity east and north and its deviations, (4, h, w) m/s, NaN where no marks move steadily.
 
-    period, phase_speed: of the waves, if there are any and it is known.
+    The scene has at most PIXELS. period, phase_speed: of the waves, if there are any and it is known.
     """
-    clip, ground, gains = scene.clip, scene.ground, scene.gains
-    factor = clip.factor(_PIXELS)
-    (mean, variance), water = pooled(scene.moments, factor), pooled(scene.water[None], factor)[0] > 0.5
+    clip, ground, gains, water, (mean, variance) = scene.clip, scene.ground, scene.gains, scene.water, scene.moments
     if len(clip.pairs) < 3 or water.sum() < 64:
         return None
     if period:
@@ -58,16 +56,16 @@ def measure_drift(scene: Scene, period: float | None, phase_speed: float | None)
         flows, confidence = _flows(pairs, mean, water)
     else:
         chosen = list(clip.pairs)[:: 1 + len(clip.pairs) // (_PAIRS + 1)]
-        pairs = torch.stack([pooled(clip.pairs[number], factor) / gains[number] for number in chosen])
+        pairs = torch.stack([clip.pairs[number] / gains[number] for number in chosen])
         (flows, confidence), seconds, marked = _flows(pairs, mean, water), clip.pair_seconds, water
         step = float(flows.norm(dim=1)[:, water].median()) / seconds / clip.fps  # pixels a picture
         if step < _GOOD_STEP / 2:  # too slow to see well in a moment
             lag = min(round(_GOOD_STEP / max(step, 1e-3)), math.ceil(4 * clip.fps), len(clip.pictures) // 4 + 1)
             runs = clip.spaced(_PAIRS, lag)[:, None] + torch.tensor([0, lag])
-            pairs = torch.stack([clip.small(run, _PIXELS) / gains[run, None, None] for run in runs])
+            pairs = torch.stack([clip.small(run, PIXELS) / gains[run, None, None] for run in runs])
             (flows, confidence), seconds = _flows(pairs, mean, water), lag / clip.fps
 
-    scale, points = factor * clip.shrink, ground.points
+    scale, points = clip.shrink, ground.points
     pixels = ground.view.project(*ground.size, points).nan_to_num(-1)
     places = ((pixels + 0.5) / scale - 0.5).movedim(2, 0).to(flows).expand(len(flows), -1, -1, -1)
     flows, trust = sampled(torch.cat([flows, (confidence * marked)[:, None]], 1), places).split(2, 1)
@@ -76,7 +74,7 @@ def measure_drift(scene: Scene, period: float | None, phase_speed: float | None)
     speeds = (torch.sub(*ends) / seconds).movedim(3, 1).to(flows)
     middle = speeds.median(0).values
     scatter = 1.5 * smoothed((speeds - middle).abs().median(0, keepdim=True).values.nan_to_num(), 2.0)[0]
-    finest, speed = 0.03 * ground.footprint * factor / seconds, middle.norm(dim=0)
+    finest, speed = 0.03 * ground.footprint * clip.shrink / ground.shrink / seconds, middle.norm(dim=0)
     known = ground.water & (trust[:, 0].median(0).values > _LEAST_CONFIDENCE)
     known &= scatter.norm(dim=0) < 0.6 * speed + 3 * finest
     if period:  # what is left of the waves moves with their groups, at half their speed or more

@@ -33,6 +33,7 @@ def _steps(view: View, size: tuple[int, int], pixels: Tensor, shrink: int) -> Te
 class Ground:
     view: View
     size: tuple[int, int]  # (H, W) of the pictures as given
+    shrink: int  # how many of their pixels span a working pixel
     corner: Tensor  # east and north of the first cell's centre
     cell: float  # m
     water: Tensor  # (h, w)
@@ -113,5 +114,12 @@ def lay_ground(
     bags = sources, torch.searchsorted(cells, torch.arange(len(read))), weights.float()
     steps = _steps(view, size, pixels, shrink).nan_to_num(1e4).float().to(device)
     return Ground(
-        view, size, corner, cell, wet.to(device), steps, (bags[0].to(device), bags[1].to(device), bags[2].to(device))
+        view,
+        size,
+        shrink,
+        corner,
+        cell,
+        wet.to(device),
+        steps,
+        (bags[0].to(device), bags[1].to(device), bags[2].to(device)),
     )

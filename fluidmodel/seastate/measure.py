@@ -10,7 +10,7 @@ from fluidmodel.core.devices import full_precision, resolve_device
 from fluidmodel.core.errors import FluidModelError, check_positive
 from fluidmodel.core.frames import Array, Frames, as_mask
 from fluidmodel.seastate.clip import check_length, read_clip
-from fluidmodel.seastate.drift import measure_drift
+from fluidmodel.seastate.drift import PIXELS, measure_drift
 from fluidmodel.seastate.modes import decompose
 from fluidmodel.seastate.period import find_peak
 from fluidmodel.seastate.result import FLAGS, OF_WAVES, SeaState
@@ -121,6 +121,7 @@ def sea_state(
 
     state = _first_look(scene, water, scaled=knowns.scaled)
     foam, ground = _foam(state, scene), scene.ground
+    scene = scene.shrunk(PIXELS)
     usable = scene.water.any() and ground.water.sum() >= LEAST_CELLS and len(scene.video) >= _LEAST_PICTURES
     modes = decompose(scene.video, ground, scene.clip.fps) if usable else None
     peak = find_peak(modes) if modes else None

@@ -14,9 +14,9 @@ from fluidmodel.seastate.ground import Ground
 _BAND_RATIO = 1.05
 _LOWEST = 1 / 40  # Hz: below the longest waves, by enough to see their spectrum fall
 _HIGHEST = 1.6  # Hz
-_MOST_VALUES = 2**26
+_MOST_VALUES = 48_000_000  # a long clip of many cells stops at a lower frequency
 _OUTLIER = 3.5  # deviations. Boats, birds and glints are clipped to this.
-_CHUNK_VALUES = 2**22
+_CHUNK_VALUES = 2**20
 
 
 def _halved(fields: Tensor) -> Tensor:
@@ -81,12 +81,20 @@ def _contrast(fields: Tensor, water: Tensor, bands: list[slice]) -> Tensor:
     return (smoothed(power[None], 1.0)[0] / cover + 0.01).sqrt()
 
 
+def _coarser(level: Level) -> Level:
+    cover, step = _halved(level.water.float()), 1 + _CHUNK_VALUES // level.water.numel()
+    fields, water = level.fields.new_empty(len(level.fields), *cover.shape), cover > 0.7
+    for fine, coarse in zip(level.fields.split(step), fields.split(step), strict=True):
+        torch.mul(_halved(fine), water / cover.clamp_min(0.7), out=coarse)
+    return Level(fields, water, 2 * level.scale)
+
+
 def decompose(video: Tensor, ground: Ground, fps: float) -> Modes:
     """Of a rectified clip, (T, h, w)."""
     water, seconds = ground.water, len(video) / fps
     count = min(len(video) // 2 + 1, max(5, math.ceil(_HIGHEST * seconds)), _MOST_VALUES // water.numel())
     fields = torch.empty(count, *water.shape, dtype=torch.complex64, device=video.device)
-    step = 1 + _CHUNK_VALUES // 4 // len(video)
+    step = 1 + _CHUNK_VALUES // len(video)
     for series, part in zip(video.flatten(1).split(step, 1), fields.flatten(1).split(step, 1), strict=True):
         part.copy_(_transform(series.T.contiguous().float(), count))
     bands = _bands(len(fields), seconds)
@@ -95,13 +103,9 @@ def decompose(video: Tensor, ground: Ground, fps: float) -> Modes:
         first, last = index == 0, index == len(bands) - 1
         fields[None if first else band.start : None if last else band.stop].div_(contrast[index])
     power = torch.view_as_real(fields).flatten(1).norm(dim=1).square() / water.sum()
-    levels, cover, sums = [Level(fields, water, 1)], water.float(), fields
-    while max(cover.shape) > 12:
-        cover = _halved(cover)
-        sums = torch.cat([_halved(part) for part in sums.split(1 + _CHUNK_VALUES // sums[0].numel())])
-        if (cover > 0.7).sum() < 16:
-            break
-        levels.append(Level(sums * (cover > 0.7) / cover.clamp_min(0.7), cover > 0.7, 2 * levels[-1].scale))
+    levels = [Level(fields, water, 1)]
+    while max(levels[-1].water.shape) > 12 and (coarser := _coarser(levels[-1])).water.sum() >= 16:
+        levels.append(coarser)
     return Modes(levels, seconds, ground, bands, power, contrast)
 
 

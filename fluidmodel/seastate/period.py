@@ -14,7 +14,7 @@ LONGEST, SHORTEST = 25.0, 1.0  # s
 LEAST_WAVES = 3
 _MARGIN = 1.2  # the search reaches this far past those periods
 _LEAST_TRAVEL = 0.1  # radians of phase from cell to cell, on some level
-_CHUNK = 64
+_CHUNK = 16
 # (γ, how many times narrower): from a wind sea, through JONSWAP's mean, to the one period of a wave tank.
 _SHAPES = {
     (1, 1): 0.12,
@@ -78,7 +78,7 @@ def _near(count: int, width: float) -> Tensor:
 
 def _freedom(level: Level) -> Tensor:
     """Frequencies are independent, so their pictures are alike only if few patterns are open to them."""
-    fields = level.fields.flatten(1)[:, :: 1 + level.water.numel() // 8192]
+    fields = level.fields.flatten(1)[:, :: 1 + level.water.numel() // 2048]
     fields = fields / fields.norm(dim=1, keepdim=True).clamp_min(1e-20)
     alike = sum((fields * fields.roll(step, 0).conj()).sum(1).abs().square() for step in (-2, -1, 1, 2)) / 4
     return 1 / (_near(len(fields), 0.2) @ torch.as_tensor(alike).double().cpu()).clamp_min(1e-3)

@@ -1,12 +1,12 @@
 """A clip made ready to measure: steadied, its exposure evened, its water found and laid on the ground."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fluidmodel.core.camera import PlanView, View
+from fluidmodel.core.camera import Camera, PlanView, View
 from fluidmodel.core.pyramids import resized
 from fluidmodel.seastate.clip import Clip, pooled
 from fluidmodel.seastate.ground import Ground, lay_ground
@@ -14,7 +14,8 @@ from fluidmodel.seastate.steady import steady
 from fluidmodel.seastate.water import exposures, find_water
 
 LEAST_CELLS = 100  # of water, for anything to be measured
-_CELLS, _MOST_VALUES = 2**16, 2**28  # of the ground, as a rule; and of the rectified clip, always
+_PLAN_CELLS, _TOWER_CELLS, _MOST_CELLS = 60_000, 45_000, 240_000  # of the ground: as a rule, and if those are coarse
+_MOST_VALUES = 350_000_000  # of the rectified clip
 _COARSEST_CELL = 3.5  # m: a quarter of a wave of 3 s. Longer waves hardly tell a current.
 
 
@@ -35,13 +36,20 @@ class Scene:
         height, width = self.clip.size
         return pad(large, (0, width - large.shape[3], 0, height - large.shape[2]), mode="replicate")[0]
 
+    def shrunk(self, most_pixels: int) -> "Scene":
+        """With smaller pictures, which frees most of the memory. The ground stays as it is."""
+        if (factor := self.clip.factor(most_pixels)) == 1:
+            return self
+        water, moments = pooled(self.water[None], factor)[0] > 0.5, pooled(self.moments, factor)
+        return replace(self, clip=self.clip.shrunk(factor), water=water, moments=moments)
+
 
 def _ground(view: View | None, clip: Clip, water: Tensor) -> Ground:
-    most = _MOST_VALUES // len(clip.pictures)
-    ground = lay_ground(view or PlanView(), clip.size, water, clip.shrink, min(most, _CELLS))
-    if view is None or ground.cell <= _COARSEST_CELL or most <= _CELLS:
+    most, usual = _MOST_VALUES // len(clip.pictures), _TOWER_CELLS if isinstance(view, Camera) else _PLAN_CELLS
+    ground = lay_ground(view or PlanView(), clip.size, water, clip.shrink, min(most, usual))
+    if view is None or ground.cell <= _COARSEST_CELL or most <= usual:
         return ground
-    return lay_ground(view, clip.size, water, clip.shrink, min(most, 4 * _CELLS), _COARSEST_CELL)
+    return lay_ground(view, clip.size, water, clip.shrink, min(most, _MOST_CELLS), _COARSEST_CELL)
 
 
 def _rectified(clip: Clip, ground: Ground, gains: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,9 +68,11 @@ def _rectified(clip: Clip, ground: Ground, gains: Tensor) -> tuple[Tensor, Tenso
 
 
 def prepare(clip: Clip, view: View | None, region: Tensor | None) -> Scene:
-    moving, shake = steady(clip)
-    lit = clip.small(clip.spaced(16), clip.pictures[0].numel()).amax(0) > 0  # a rectified view is black out of sight
-    water = lit & (find_water(clip) if region is None else pooled(region[None].to(lit.device), clip.shrink)[0] > 0.5)
+    first = clip.pictures[0]
+    given = None if region is None else pooled(region[None].to(first.device), clip.shrink)[0] > 0.5
+    moving, shake = steady(clip, torch.ones_like(first, dtype=torch.bool) if given is None else ~given)
+    lit = clip.small(clip.spaced(16), first.numel()).amax(0) > 0  # a rectified view is black out of sight
+    water = lit & (find_water(clip) if given is None else given)
     water &= water.sum() >= LEAST_CELLS
     gains = torch.ones(len(clip.pictures), device=lit.device) if moving else exposures(clip, water)
     ground = _ground(view, clip, water if water.any() else ~water)

@@ -39,7 +39,7 @@ def _matches(first: Tensor, second: Tensor) -> tuple[float, float]:
     peaks, places = (torch.fft.irfft2(cross * band, size) / torch.fft.irfft2(band + 0j, size)[0, 0]).flatten(1).max(1)
     shifts = [
         (place + side // 2) % side - side // 2
-        for place, side in zip(torch.unravel_index(places, size), size, strict=True)
+        for place, side in zip((places // size[1], places % size[1]), size, strict=True)
     ]
     return float(peaks.median()) - 12 / math.sqrt(size.numel()), float(
         torch.hypot(*torch.stack(shifts).float()).median()
@@ -116,20 +116,24 @@ class _Aligner:
         return moves
 
 
-def steady(clip: Clip) -> tuple[bool, float]:
-    """Steady the clip in place. Returns whether the camera moved too far for that, and the RMS shake taken out."""
+def steady(clip: Clip, land: Tensor) -> tuple[bool, float]:
+    """Steady the clip in place. Returns whether the camera moved too far for that, and the RMS shake taken out.
+
+    land: the pixels that may be still, (H, W).
+    """
     if len(clip.pictures) < 8:
         return False, 0.0
     samples, factor = clip.small(clip.spaced(_SAMPLES), _PIXELS), clip.factor(_PIXELS)
     fixed = _still(samples).float().mean() > _FIXED
     if not fixed and (
-        _pans(clip) or find_breaks(FrameStream([picture[None, None] for picture in clip.pictures]), clip.fps)[0]
+        _pans(clip)
+        or find_breaks(FrameStream([picture[None, None, ::factor, ::factor] for picture in clip.pictures]), clip.fps)[0]
     ):
         return True, 0.0
     aligner = _Aligner(samples)
     shake = float(aligner.moves.square().sum(1).mean().sqrt()) * factor
     aligned = _moved(samples, aligner.moves)
-    if shake < _LEAST_SHAKE or _still(aligned).float().mean() < _LEAST_STILL:
+    if shake < _LEAST_SHAKE or (_still(aligned) * pooled(land[None], factor)[0]).mean() < _LEAST_STILL:
         return False, 0.0
     # Regular waves can be aligned too. But they vanish from the plain mean, where shaken land only blurs.
     plain, sharp = _detail(torch.stack([samples.mean(0), aligned.mean(0)]), 16.0).var((1, 2))

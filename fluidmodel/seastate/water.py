@@ -1,6 +1,8 @@
 """Which pixels show water, the exposure by the rest, and how much of the water is white."""
 
 import math
+from functools import reduce
+from itertools import product
 
 import torch
 from scipy.ndimage import label
@@ -11,6 +13,7 @@ from fluidmodel.core.pyramids import resized, smoothed
 from fluidmodel.seastate.clip import Clip
 
 _PIXELS, _SAMPLES = 2**16, 128
+_STEPS = (1, 3, 9)  # pixels, and pictures, over which travel is looked for
 _SLOW_SECONDS = 15  # a Gaussian of this deviation passes 1/1000 of a wave of 25 s
 _LEAST_LAND = 0.1  # of the picture, to read the exposure from
 
@@ -42,26 +45,32 @@ def _without_small(mask: Tensor, share: float, pixels: float = 0) -> Tensor:
     return (areas > max(share * float(areas.max()), pixels))[parts]
 
 
+def _products(clip: Clip, numbers: Tensor, lag: int) -> Tensor:
+    """Summed over those pictures, (1 + 2·steps, H, W): the squared change, and for each step and axis, by how much more
+    a change is followed by one a step forwards than a step backwards.
+    """
+    a, b, c, d = (clip.small(numbers + step * lag, _PIXELS) for step in range(4))
+    now, then = _changes(a, c), _changes(b, d)
+    sums = [(now.square().sum(0) + then.square().sum(0)) / 2]
+    for step, axis in product(_STEPS, (1, 2)):
+        (now_a, now_b), (then_a, then_b) = (
+            [changes.narrow(axis, start, now.shape[axis] - step) for start in (0, step)] for changes in (now, then)
+        )
+        lead = (now_a * then_b).addcmul_(now_b, then_a, value=-1).sum(0)
+        before, after = ([0, 0] * (2 - axis) + margin for margin in ([step, 0], [0, step]))
+        sums.append((pad(lead, before) + pad(lead, after)) / 2)
+    return torch.stack(sums)
+
+
 def find_water(clip: Clip) -> Tensor:
     """Where changes of brightness travel. Noise, flicker and leaves change too, but favour no direction."""
     travel = torch.zeros_like(clip.small(clip.spaced(1), _PIXELS)[0])
-    for lag in (lag for lag in (1, 3, 9) if 4 * lag < len(clip.pictures)):
+    for lag in (lag for lag in _STEPS if 4 * lag < len(clip.pictures)):
         numbers = clip.spaced(_SAMPLES, 3 * lag)
-        a, b, c, d = (clip.small(numbers + step * lag, _PIXELS) for step in range(4))
-        now, then = _changes(a, c), _changes(b, d)
-        power = (now.square().mean(0) + then.square().mean(0)) / 2 + 0.05
-        for step in (1, 3, 9):
-            parts = []
-            for axis in (1, 2):
-                length = now.shape[axis] - step
-                (now_a, now_b), (then_a, then_b) = (
-                    [x.narrow(axis, at, length) for at in (0, step)] for x in (now, then)
-                )
-                products = (now_a * then_b).addcmul_(now_b, then_a, value=-1).mean(0)
-                products /= (power.narrow(axis - 1, 0, length) * power.narrow(axis - 1, step, length)).sqrt()
-                before, after = ([0, 0] * (2 - axis) + margin for margin in ([step, 0], [0, step]))
-                parts.append(_blurred(pad(products, before) + pad(products, after), 2.0) / 2)
-            travel = travel.maximum(torch.hypot(*parts) * math.sqrt(min(len(numbers), len(clip.pictures) / lag)))
+        means = reduce(torch.add, (_products(clip, part, lag) for part in numbers.split(16))) / len(numbers)
+        leads = smoothed(means[None, 1:] / (means[0] + 0.05), 2.0)[0].unflatten(0, (-1, 2))
+        independent = min(len(numbers), len(clip.pictures) / lag)
+        travel = travel.maximum(torch.hypot(*leads.unbind(1)).amax(0) * math.sqrt(independent))
     water = _blurred(travel > 1.0, 2.0) > 0.5
     # The blur spills onto the shore, which changes far less than the water beside it.
     change = clip.small(clip.spaced(_SAMPLES // 2), _PIXELS).diff(dim=0).abs().mean(0)
