@@ -6,11 +6,12 @@ import pytest
 import torch
 from beaches import beach, wavenumber
 from conftest import scene
-from scipy.ndimage import gaussian_filter, shift
+from scipy.ndimage import gaussian_filter, label, shift
 
 import fluidmodel as fm
 from fluidmodel.core.dispersion import wavenumber_in_current
 from fluidmodel.seastate import clip as clips
+from fluidmodel.seastate.water import _without_small
 
 PLAN = {"peak_period": 6.0, "direction": 95, "depth": 5.0, "current": (0.4, -0.3), "camera": fm.PlanView(1.5)}
 
@@ -61,6 +62,14 @@ def test_doppler_shifted_wavenumbers_solve_the_dispersion_relation():
     assert np.allclose(k[moving], wavenumber((omega - k * along)[moving].numpy(), 4.0), rtol=1e-4)
     assert moving[omega * along > -2.2].all()
     assert not moving[omega * along < -9.81 / 4].any()  # deep-water waves are stopped past ω·U = −g/4
+
+
+def test_small_patches_are_those_that_scipy_finds():
+    mask = gaussian_filter(np.random.default_rng(0).normal(size=(90, 120)), 1.5) > 0.03
+    parts = label(mask, np.ones((3, 3)))[0]
+    expected = mask & (np.bincount(parts.ravel())[parts] > 60)
+    assert 0 < expected.sum() < mask.sum()
+    assert np.array_equal(_without_small(torch.from_numpy(mask), 0, 60), expected)
 
 
 def test_a_plan_view_gives_the_seas_truth(plan):

@@ -13,6 +13,7 @@ from fluidmodel.core.devices import full_precision
 from fluidmodel.core.dispersion import wavenumber, wavenumber_in_current
 from fluidmodel.core.progress import progress
 from fluidmodel.core.pyramids import pixel_grid, sampled
+from fluidmodel.core.solvers import conjugate_gradient
 from fluidmodel.seastate.direction import Directions
 from fluidmodel.seastate.modes import Level, Modes
 from fluidmodel.seastate.profiles import COUNT
@@ -67,10 +68,8 @@ class Elevation:
     def __init__(self, modes: Modes, directions: Directions, fitted: Tensor, peak: float, start: float) -> None:
         self.directions, self.start, self.water = directions, start, modes.ground.water
         self.cell, self.shape = modes.ground.cell, self.water.shape
-        self.depths, self.current = (
-            fitted[0].quantile(fitted.new_tensor([0.03, 0.5, 0.97])),
-            fitted[1:].median(1).values,
-        )
+        self.depths = fitted[0].quantile(fitted.new_tensor([0.03, 0.5, 0.97]))
+        self.current = fitted[1:].median(1).values
         frequencies, self.parts = modes.frequencies, []
         left = (frequencies >= _SPAN[0] * peak) & (frequencies <= _SPAN[1] * peak)
         cells = 2 * math.pi / wavenumber(2 * math.pi * frequencies, self.depths[0]) / self.cell
@@ -82,12 +81,8 @@ class Elevation:
 
     def _prior(self, frequencies: Tensor, east: Tensor, north: Tensor) -> Tensor:
         """The elevation's variance at each wavevector, for a slope of variance 1."""
-        k, angle, omega = (
-            torch.hypot(east, north).clamp_min(1e-9),
-            torch.atan2(north, east),
-            2 * math.pi * frequencies[:, None],
-        )
-        place = (angle * (4 * COUNT / (2 * math.pi))).round().long() % (4 * COUNT)
+        k, omega = torch.hypot(east, north), 2 * math.pi * frequencies[:, None]
+        place = (torch.atan2(north, east) * (4 * COUNT / (2 * math.pi))).round().long() % (4 * COUNT)
         along = headings(4 * COUNT, k.device) @ self.current
         ring = wavenumber_in_current(omega, self.depths[1], along).nan_to_num(1e3)[:, place]
         shallow, _, deep = wavenumber(omega, self.depths).unbind(1)
@@ -120,20 +115,20 @@ class Elevation:
         noise = _NOISE * lit.mean((1, 2), keepdim=True) * level.water.sum() ** 0.5
 
         def spectrum(weights: Tensor) -> Tensor:
-            return prior * (torch.fft.fft2(shading * weights[:, None]) * slopes.conj()).sum(1)
+            return prior * (torch.fft.fft2(shading * torch.view_as_complex(weights)[:, None]) * slopes.conj()).sum(1)
 
-        def dot(one: Tensor, other: Tensor) -> Tensor:
-            return (one.conj() * other).real.sum((1, 2), keepdim=True)
+        def multiply(weights: Tensor) -> Tensor:
+            shaded = (shading * torch.fft.ifft2(spectrum(weights)[:, None] * slopes)).sum(1)
+            return torch.view_as_real(shaded) + noise[..., None] * weights
 
-        weights, residual, step, before = 0 * brightness, brightness.clone(), 0 * brightness, torch.ones_like(noise)
-        inverse = 1 / (lit + noise)
-        for _ in range(min(_STEPS[1], max(_STEPS[0], _WORK // math.prod(size)))):
-            eased = torch.fft.ifft2(torch.fft.fft2(residual) * inverse) * water
-            now = dot(residual, eased)
-            step, before = eased + now / before * step, now + 1e-30
-            image = (shading * torch.fft.ifft2(spectrum(step)[:, None] * slopes)).sum(1) + noise * step
-            length = now / (dot(step, image) + 1e-30)
-            weights, residual = weights + length * step, residual - length * image
+        def eased(residual: Tensor) -> Tensor:
+            """Exact, if the water had no edge."""
+            return torch.view_as_real(
+                torch.fft.ifft2(torch.fft.fft2(torch.view_as_complex(residual)) * inverse) * water
+            )
+
+        inverse, steps = 1 / (lit + noise + 1e-20), min(_STEPS[1], max(_STEPS[0], _WORK // math.prod(size)))
+        weights = conjugate_gradient(multiply, torch.view_as_real(brightness), eased, 1e-3, steps)
         return torch.fft.ifft2(spectrum(weights))[:, : height + 2 * _MARGIN, : width + 2 * _MARGIN]
 
     @cached_property
@@ -152,20 +147,11 @@ class Elevation:
     @full_precision
     def __call__(self, times: Tensor) -> Tensor:
         """(T, h, w) on the ground, NaN off the water."""
-        total = torch.zeros(len(times), *self.shape, device=self.water.device)
+        total, times = torch.zeros(1, len(times), *self.shape, device=self.water.device), times.cpu() - self.start
+        centres = pixel_grid(self.shape[0], self.shape[1], total.device).movedim(0, 2)[None] + 0.5
         for part, fields in zip(self.parts, self._fields, strict=True):
-            turns = torch.exp(
-                -2j * math.pi * (times.double().cpu()[:, None] - self.start) * part.frequencies.double().cpu()
-            )
+            turns = torch.exp(-2j * math.pi * times[:, None] * part.frequencies.cpu())
             heights = 2 * torch.tensordot(turns.to(fields), fields, 1).real
-            places = (
-                (pixel_grid(self.shape[0], self.shape[1], total.device).movedim(0, 2) + 0.5) / part.level.scale
-                + _MARGIN
-            ) * 2
-            total += grid_sample(
-                heights[None],
-                (places / places.new_tensor(fields.shape[:0:-1]) - 1)[None],
-                "bicubic",
-                align_corners=False,
-            )[0]
-        return total.where(self.water, torch.nan)
+            places = 2 * (centres / part.level.scale + _MARGIN) / centres.new_tensor(fields.shape[:0:-1]) - 1
+            total += grid_sample(heights[None], places, "bicubic", align_corners=False)
+        return total[0].where(self.water, torch.nan)

@@ -5,7 +5,6 @@ from functools import reduce
 from itertools import product
 
 import torch
-from scipy.ndimage import label
 from torch import Tensor
 from torch.nn.functional import interpolate, max_pool2d, pad
 
@@ -40,7 +39,12 @@ def _changes(earlier: Tensor, later: Tensor) -> Tensor:
 
 def _without_small(mask: Tensor, share: float, pixels: float = 0) -> Tensor:
     """The connected parts that have over `share` of the largest one's area, and over so many pixels."""
-    parts = torch.from_numpy(label(mask.cpu().numpy())[0]).long().to(mask.device)
+    # Each pixel points to the last of its part. Following pointers takes few rounds, however long the part.
+    parts, before = torch.arange(1, mask.numel() + 1, device=mask.device).view_as(mask) * mask, None
+    while before is None or not torch.equal(parts, before):
+        before, near = parts, max_pool2d(parts[None].float(), 3, 1, 1)[0].long() * mask
+        pointers = pad(near.flatten(), (1, 0)).scatter_reduce_(0, parts.flatten(), near.flatten(), "amax")
+        parts = pointers[pointers[near]]
     areas = parts.flatten().bincount(mask.flatten().double())
     return (areas > max(share * float(areas.max()), pixels))[parts]
 

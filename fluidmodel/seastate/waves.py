@@ -23,16 +23,7 @@ _ENOUGH_WAVES = 20
 _SAFE_RATE = 2.0  # Hz, for waves of 1 s
 _LIGHT_DOUBT = 0.15  # of a height that a scale from another clip gives
 _HEIGHTS = ("wave_height", "height_scale")
-_NEED_FIT = (
-    "wavelength",
-    "phase_speed",
-    "median_depth",
-    "depth",
-    "current",
-    "current_east",
-    "current_north",
-    "elevation",
-)
+_NEED_SCALE = ("wavelength", "phase_speed", "median_depth", "current_east", "current_north", "flow_speed", "elevation")
 
 
 @dataclass(frozen=True)
@@ -59,7 +50,7 @@ class Knowns:
 
     @staticmethod
     def explain_unscaled(state: SeaState) -> None:
-        state.explain("It needs a camera or metres_per_pixel.", *_NEED_FIT, *MAP_UNITS, "flow_speed")
+        state.explain("It needs a camera or metres_per_pixel.", *_NEED_SCALE, *MAP_UNITS)
         state.explain("It needs a camera and a gauge's reading for one clip.", *_HEIGHTS)
 
 
@@ -88,21 +79,18 @@ def _note_directions(state: SeaState, directions: Directions, ground: Ground, *,
     state.note("travel_direction", shown % 360, abs((more - less + 180) % 360 - 180) / 2)
 
 
-def _note_spectrum(state: SeaState, spectrum: Spectrum, directions: Directions | None) -> None:
+def _note_spectrum(state: SeaState, spectrum: Spectrum, directions: Directions) -> None:
     state.note("apparent_period", 1 / spectrum.peak, spectrum.peak_deviation / spectrum.peak)
     state.note("mean_period", 1 / spectrum.mean, spectrum.mean_deviation / spectrum.mean)
     state.note("peak_period", 1 / spectrum.peak, spectrum.peak_deviation / spectrum.peak)
     device = state.region.device
     state.frequencies, state.spectrum = spectrum.frequencies.float().to(device), spectrum.density.float().to(device)
     state.uncertainty["spectrum"] = NINETY * spectrum.deviation.float().to(device)
-    if directions is not None:
-        bearings, order = ((270 - ANGLES.rad2deg()).round() % 360).sort()
-        nearest = (directions.frequencies / spectrum.frequencies[:, None]).log().abs().argmin(1)
-        shares = directions.distribution[nearest][:, order] * len(order) / 360
-        state.directions, state.directional_spectrum = (
-            bearings.float().to(device),
-            state.spectrum[:, None] * shares.float().to(device),
-        )
+    bearings, order = ((270 - ANGLES.rad2deg()).round() % 360).sort()
+    nearest = (directions.frequencies / spectrum.frequencies[:, None]).log().abs().argmin(1)
+    shares = directions.distribution[nearest][:, order] * len(order) / 360
+    state.directions = bearings.float().to(device)
+    state.directional_spectrum = state.spectrum[:, None] * shares.float().to(device)
 
 
 def _note_maps(state: SeaState, maps: Maps) -> None:
@@ -112,16 +100,15 @@ def _note_maps(state: SeaState, maps: Maps) -> None:
     for name, (values, deviations) in pairs.items():
         if values.isfinite().any():
             state.note(name, float(values.nanmedian()), float(deviations.nanmedian()))
-    state.explain("The waves in view are too short to feel the bed.", "depth", "median_depth")
+    state.explain("The waves in view are too short to feel the bed, or too faint or broken.", "depth", "median_depth")
     state.explain("Too few short waves are in view to tell a current.", "current", "current_east", "current_north")
 
 
 def _in_water(state: SeaState, modes: Modes, peak: Peak, directions: Directions, maps: Maps) -> Spectrum:
     """The spectrum by the true wavenumbers, and the peak's period and length as the water itself has them."""
     depth, east, north = maps.fitted.median(1).values.tolist()
-    along = (east * math.cos(directions.mean) + north * math.sin(directions.mean)) * math.exp(
-        -(directions.spread**2) / 2
-    )
+    along = east * math.cos(directions.mean) + north * math.sin(directions.mean)
+    along *= math.exp(-(directions.spread**2) / 2)
     omega = 2 * math.pi * modes.frequencies.double().cpu().clamp_min(1e-3)
     still, k = wavenumber(omega, depth), wavenumber_in_current(omega, depth, torch.tensor(along))
     spectrum = wave_spectrum(peak, modes.seconds, still, k.nan_to_num(math.inf).minimum(1.6 * still))
@@ -134,12 +121,9 @@ def _in_water(state: SeaState, modes: Modes, peak: Peak, directions: Directions,
         depth_doubt = state.uncertainty["median_depth"] / NINETY / depth if state.median_depth else 0.5
         state.note("peak_period", 2 * math.pi / sigma, 2 * math.pi / sigma * period_doubt)
         growth, by_depth = sigma / (k_peak * group), bed / (k_peak * group) * depth_doubt
-        state.note(
-            "wavelength", 2 * math.pi / k_peak, 2 * math.pi / k_peak * math.hypot(growth * period_doubt, by_depth)
-        )
-        state.note(
-            "phase_speed", sigma / k_peak, sigma / k_peak * math.hypot((growth - 1) * period_doubt, by_depth, 0.005)
-        )
+        length, speed = 2 * math.pi / k_peak, sigma / k_peak
+        state.note("wavelength", length, length * math.hypot(growth * period_doubt, by_depth))
+        state.note("phase_speed", speed, speed * math.hypot((growth - 1) * period_doubt, by_depth, 0.005))
     return spectrum
 
 
