@@ -152,6 +152,32 @@ def test_a_sloping_bed_with_a_bar_is_mapped_and_the_sand_is_left_out():
     assert state.depth[depth == 0].isnan().float().mean() > 0.9
 
 
+def test_opposed_currents_are_mapped():
+    north, south = (plan_sea(current=(0, speed), width=80, height=48).frames for speed in (0.5, -0.5))
+    state = fm.sea_state(torch.cat([north[..., :40], south[..., 40:]], 3), 2, metres_per_pixel=1.5)
+    assert [float(state.current[1, 24, column]) for column in (12, 68)] == pytest.approx([0.5, -0.5], abs=0.1)
+    assert state.median_depth == pytest.approx(5, rel=0.05)
+
+
+def test_a_narrow_strip_gives_a_period_and_no_direction(plan):
+    state = fm.sea_state(plan[0].frames, 2, metres_per_pixel=1.5, region=(torch.arange(80) < 4)[:, None].expand(80, 96))
+    assert state.peak_period == pytest.approx(plan[1].apparent_period, rel=0.06)
+    assert state.direction is state.median_depth is None
+    assert "narrow" in state.reasons["direction"]
+
+
+def test_a_step_of_the_exposure_and_a_float64_default_change_nothing(plan):
+    frames = plan[0].frames / 255
+    frames[140:] *= 0.5
+    torch.set_default_dtype(torch.float64)
+    try:
+        state = fm.sea_state(frames, 2)
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert state.peak_period == pytest.approx(plan[1].apparent_period, rel=0.03)
+
+
 def test_deep_water_and_a_wrong_scale_give_no_depth():
     sea = plan_sea(depth=60.0, peak_period=4.0, width=64, height=48)
     deep, wrong = (fm.sea_state(sea, metres_per_pixel=scale) for scale in (1.5, 4.5))
@@ -222,9 +248,10 @@ def test_what_is_not_a_sea_gives_a_flag_and_no_period(frames, flag, whole):
 
 
 def test_waves_faster_than_the_frame_rate_allows_are_flagged(plan):
-    state = fm.sea_state(plan[0].frames[::8], 0.25)
-    assert "aliased" in state.flags
-    assert state.peak_period is None
+    ripples = fm.synthetic_sea(100, peak_period=1, fps=2, camera=fm.PlanView(1 / 30), width=64, height=48, gray=True)
+    for state in (fm.sea_state(plan[0].frames[::8], 0.25), fm.sea_state(ripples)):
+        assert "aliased" in state.flags
+        assert state.peak_period is None
 
 
 def test_shake_and_exposure_are_taken_out_where_land_is_in_view(tower):
@@ -261,7 +288,7 @@ def marks(count, velocity, size=(64, 96)):
 
 
 def test_a_river_between_banks_gives_its_flow():
-    frames = 110 + 20 * marks(60, (0.3, 1.5))
+    frames = 110 + 20 * marks(200, (0.3, 1.5))  # it comes round again, which makes peaks in the spectrum
     frames[:, :14], frames[:, -14:] = PICTURE[:14, :96], PICTURE[-14:, :96]
     state = fm.sea_state(grey(frames), 10, metres_per_pixel=0.1)
     assert "moving_camera" not in state.flags

@@ -58,5 +58,16 @@ def exact_convolutions() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def single_precision() -> Iterator[None]:
+    """New tensors are float32 within, whatever the caller's default."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
 def cpu_has(feature: str) -> bool:
     return bool(torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get(feature, False))

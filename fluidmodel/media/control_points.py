@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import torch
 from charset_normalizer import from_path
@@ -28,6 +29,7 @@ _NAMES = {
     "degrees": r"lat|latitude|lon|long|longitude",
 }
 _UNIT = re.compile(r"[\s_(\[/]+(m|metres?|meters?|px|pixels?|ft|feet|cm|mm|km)[)\]]?$")
+_ASIDE = re.compile(r'[\s"]*(#(?!\d)|(total|sum|mean|average)\b)', re.IGNORECASE)  # a line that is no point
 _GROUPED = {".": r"\d{1,3}(,\d{3})+(\.\d*)?", ",": r"\d{1,3}(\.\d{3})+(,\d*)?"}  # by the decimal mark
 
 
@@ -62,7 +64,7 @@ def _rows(lines: list[str], separator: str) -> list[list[str]]:
 
 
 def _bare(cell: str) -> str:
-    return re.sub(r"[\s'’]|(m|px)\s*$", "", cell).replace("−", "-")
+    return re.sub(r"[\s'’]|(m|px)\s*$", "", normalize("NFKC", cell)).replace("−", "-")
 
 
 def _readings(cell: str) -> dict[str, float]:
@@ -101,7 +103,7 @@ def _parse(lines: list[str], water_level: float) -> ControlPoints:
     cells: dict[tuple[int, str], str] = {}
     for line, row in enumerate(tables[separator][top + 1 :], top + 2):
         values = [row[columns[role]] if columns[role] < len(row) else "" for role in roles]
-        if lines[line - 1].lstrip(' "').startswith("#") or not any(map(_readings, values)):
+        if _ASIDE.match(lines[line - 1]) or not any(map(_readings, values)):
             continue
         if any(cell.strip() for cell in row[len(tables[separator][top]) :]):
             raise FluidModelError(f"Line {line} has more values than there are headings. Does a number hold a comma?")

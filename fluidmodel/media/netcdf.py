@@ -58,8 +58,11 @@ def write_netcdf(path: PathLike, state: SeaState) -> None:
         for name, unit in UNITS.items():
             if (value := getattr(state, name)) is not None:
                 add(name, (), value, unit, name.replace("_", " "), state.uncertainty[name])
-        if state.directional_spectrum is not None:
+        shape = "spectrum of elevation with an area of 1, which tells no height"
+        if state.spectrum is not None:
             add("freq", ("freq",), state.frequencies, "Hz", "frequency at a fixed point")
+            add("spectrum", ("freq",), state.spectrum, "s", shape, state.uncertainty["spectrum"])
+        if state.directional_spectrum is not None:
             add(
                 "dir",
                 ("dir",),
@@ -67,8 +70,6 @@ def write_netcdf(path: PathLike, state: SeaState) -> None:
                 "degree",
                 "from, clockwise from " + ("north" if state.ground else "up"),
             )
-            shape = "spectrum of elevation with an area of 1, which tells no height"
-            add("spectrum", ("freq",), state.spectrum, "s", shape, state.uncertainty["spectrum"])
             add("relative_spectrum", ("freq", "dir"), state.directional_spectrum, "s degree-1", f"directional {shape}")
             if state.wave_height is not None:
                 density = state.directional_spectrum * (state.wave_height / 4) ** 2

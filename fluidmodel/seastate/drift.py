@@ -1,5 +1,6 @@
 """How fast foam and other marks on the water move, by optical flow."""
 
+import cmath
 import math
 
 import torch
@@ -9,7 +10,9 @@ from fluidmodel.core.dispersion import GRAVITY
 from fluidmodel.core.pyramids import sampled, smoothed
 from fluidmodel.flow.estimation import FlowEstimator
 from fluidmodel.seastate.clip import Clip
+from fluidmodel.seastate.modes import Modes
 from fluidmodel.seastate.scene import Scene
+from fluidmodel.seastate.steady import matches
 
 PIXELS, _PAIRS = 2**17, 8
 _WINDOW = 3  # periods. A Hann window of this length passes no waves shorter than 1.5 periods.
@@ -36,6 +39,20 @@ def _flows(pairs: Tensor, mean: Tensor, water: Tensor) -> list[Tensor]:
     marks = (pairs - mean) * water
     marks = 0.5 + 0.12 * marks / (marks[..., water].std() + 1)
     return FlowEstimator("fast", None, {}).pairs(marks[:, :1], marks[:, 1:], confidence=True)
+
+
+def is_drift(scene: Scene, modes: Modes, frequency: float) -> bool:
+    """Whether a spectral peak is only a repeating pattern that is carried along, which keeps all its detail."""
+    lag, water = max(1, round(scene.clip.fps / frequency / 4)), scene.ground.water
+    numbers, mean = scene.clip.spaced(11, lag), scene.video[scene.clip.spaced(64)].float().mean(0)
+    match, shift = matches(*((scene.video[numbers + later] - mean) * water for later in (0, lag)))
+    overlap = float((1 - shift.abs() / shift.new_tensor(water.shape)).prod())
+    if match < 0.35 * overlap * float(water.float().mean()) ** 0.5:
+        return False
+    # Foam keeps its detail too, but falls behind the waves. The pattern's shift must match the peak's phase.
+    fields = modes.levels[0].fields[round(frequency * modes.seconds)]
+    moved = fields.roll(shift.neg().tolist(), (0, 1)) * cmath.exp(-2j * math.pi * frequency * lag / scene.clip.fps)
+    return float((moved * fields.conj()).real.sum() / (moved.abs() * fields.abs()).sum()) > 0.5
 
 
 def measure_drift(scene: Scene, period: float | None, phase_speed: float | None) -> Tensor | None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample, pad
 
 from fluidmodel.core.camera import Camera
-from fluidmodel.core.devices import full_precision
+from fluidmodel.core.devices import full_precision, single_precision
 from fluidmodel.core.dispersion import wavenumber, wavenumber_in_current
 from fluidmodel.core.progress import progress
 from fluidmodel.core.pyramids import pixel_grid, sampled
@@ -145,6 +145,7 @@ class Elevation:
         return [field / (4 * math.sqrt(variance)) for field in fields]
 
     @full_precision
+    @single_precision()
     def __call__(self, times: Tensor) -> Tensor:
         """(T, h, w) on the ground, NaN off the water."""
         total, times = torch.zeros(1, len(times), *self.shape, device=self.water.device), times.cpu() - self.start

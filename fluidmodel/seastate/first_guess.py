@@ -1,6 +1,7 @@
 """A rough current and depth map, from the dispersion shell that holds the most travelling power."""
 
 import math
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -36,33 +37,48 @@ def _on_shell(shares: Tensor, cycles: Tensor, heading: Tensor) -> Tensor:
     return (read_at(shares.transpose(0, 1), cycles[..., None] * heading) * cycles.nan_to_num().sqrt()[:, None]).sum(0)
 
 
-def first_guess(modes: Modes, spectra: list[TileSpectra], lowest: float, places: Tensor) -> tuple[Tensor, Tensor]:
-    """ln depth at (N, 2) places on the ground, and one current for all of them."""
-    device, parts = modes.power.device, _shares(modes, spectra, lowest)
-    heading = headings(_DIRECTIONS, device)
-    depths = torch.linspace(math.log(DEPTHS[0]), math.log(DEPTHS[1]), 48, device=device).exp()
+def _nearness(places: Tensor, level: TileSpectra, reach: float) -> Tensor:
+    """(places, tiles) weights that sum to 1, and fall off beyond the nearest tile."""
+    return (torch.cdist(places, level.centres) / reach).square().div(-2).softmax(1)
 
-    # Each direction feels only the current along it, so a table over that serves every current: a Hough transform.
-    speeds = torch.linspace(-FASTEST, FASTEST, 61, device=device)
-    table = torch.zeros(len(depths), len(speeds), _DIRECTIONS, device=device)
-    for level, omega, shares in parts:
-        k = wavenumber_in_current(omega[:, None, None], depths[:, None], speeds).flatten(1)
-        table += _on_shell(shares.mean(0, keepdim=True), (k / level.step)[..., None], heading).view_as(table)
-    currents = torch.cartesian_prod(speeds, speeds)
-    currents = currents[currents.norm(dim=1) <= FASTEST]
-    along = ((currents @ heading.T - speeds[0]) / (speeds[1] - speeds[0])).round().long()
-    votes = table.gather(1, along.expand(len(depths), -1, -1)).sum(2).amax(0)
-    current = currents[(votes / (1 + 0.1 * currents.norm(dim=1))).argmax()]
 
-    scores = torch.zeros(len(places), len(depths), device=device)
-    for level, omega, shares in parts:
-        k = wavenumber_in_current(omega[:, None, None], depths[:, None], heading @ current)
-        own = _on_shell(shares, k / level.step, heading).sum(2)
-        distances = torch.cdist(places.to(device), level.centres)
-        nearness = (distances.amin(1, keepdim=True).square() - distances.square()) * (
-            level.step * modes.ground.cell
-        ) ** 2
-        scores += nearness.softmax(1) @ own + 0.1 * own.mean(0)
-    # Every depth past half a wavelength fits alike. From the shallowest, the fit can still move either way.
-    good = scores >= 0.995 * scores.amax(1, keepdim=True)
-    return depths[good.float().argmax(1)].log().double().cpu(), current.double().cpu()
+class FirstGuess:
+    """A current for each of nine zones of the ground, and with those the depth anywhere."""
+
+    def __init__(self, modes: Modes, spectra: list[TileSpectra], lowest: float) -> None:
+        device, self.cell, self.parts = modes.power.device, modes.ground.cell, _shares(modes, spectra, lowest)
+        self.heading = headings(_DIRECTIONS, device)
+        self.depths = torch.linspace(math.log(DEPTHS[0]), math.log(DEPTHS[1]), 48, device=device).exp()
+        height, width = modes.ground.water.shape
+        thirds = torch.tensor([1 / 6, 1 / 2, 5 / 6], device=device)
+        self.zones = torch.cartesian_prod(thirds * width, thirds * height)
+
+        # Each direction feels only the current along it, so a table over that serves every current: a Hough transform.
+        speeds = torch.linspace(-FASTEST, FASTEST, 61, device=device)
+        tables = speeds.new_zeros(len(self.zones), len(self.depths), len(speeds), _DIRECTIONS)
+        for level, omega, shares in self.parts:
+            k = wavenumber_in_current(omega[:, None, None], self.depths[:, None], speeds).flatten(1)
+            pooled = torch.tensordot(_nearness(self.zones, level, max(height, width) / 8), shares, 1)
+            for band in range(len(omega)):
+                cycles = k[band, None, :, None] / level.step
+                tables += _on_shell(pooled[:, band, None], cycles, self.heading).view_as(tables)
+        currents = torch.cartesian_prod(speeds, speeds)
+        currents = currents[currents.norm(dim=1) <= FASTEST]
+        along = ((currents @ self.heading.T - speeds[0]) / (speeds[1] - speeds[0])).round().long()
+        votes = torch.stack([table.gather(1, along.expand(len(table), -1, -1)).sum(2).amax(0) for table in tables])
+        self.currents = currents[((votes + votes.mean(0)) / (1 + 0.1 * currents.norm(dim=1))).argmax(1)]
+
+    def current(self, places: Tensor) -> Tensor:
+        """(N, 2) east and north, at (N, 2) columns and rows of the ground."""
+        return self.currents[torch.cdist(places.to(self.zones), self.zones).argmin(1)]
+
+    def log_depth(self, places: Tensor) -> Tensor:
+        places = places.to(self.zones)
+        currents, scores = self.current(places), places.new_zeros(len(places), len(self.depths))
+        for current, (level, omega, shares) in product(self.currents.unique(dim=0), self.parts):
+            k = wavenumber_in_current(omega[:, None, None], self.depths[:, None], self.heading @ current)
+            own, here = _on_shell(shares, k / level.step, self.heading).sum(2), (currents == current).all(1)
+            scores[here] += _nearness(places[here], level, 0.7 / (level.step * self.cell)) @ own + 0.1 * own.mean(0)
+        # Every depth past half a wavelength fits alike. From the shallowest, the fit can still move either way.
+        good = scores >= 0.995 * scores.amax(1, keepdim=True)
+        return self.depths[good.float().argmax(1)].log()

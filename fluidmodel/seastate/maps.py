@@ -10,7 +10,7 @@ from fluidmodel.core.dispersion import GRAVITY, wavenumber
 from fluidmodel.core.progress import progress
 from fluidmodel.core.pyramids import smoothed
 from fluidmodel.seastate.direction import Directions
-from fluidmodel.seastate.first_guess import DEPTHS, FASTEST, first_guess
+from fluidmodel.seastate.first_guess import DEPTHS, FASTEST, FirstGuess
 from fluidmodel.seastate.lattice import Lattice
 from fluidmodel.seastate.modes import Modes, lay_tiles
 from fluidmodel.seastate.rings import SIDE, Readings, read_rings
@@ -129,8 +129,8 @@ def fit_maps(
 ) -> Maps | None:
     """None if no depth and current explain the waves. `foam` is the share of the time that each cell is white."""
     fit, lowest = _Fit(modes), 0.75 * peak
-    depth, current = first_guess(modes, spectra, lowest, fit.bed.places)
-    fit.values = torch.cat([depth, current.repeat_interleave(fit.flow.count)])
+    first = FirstGuess(modes, spectra, lowest)
+    fit.values = torch.cat([first.log_depth(fit.bed.places), *first.current(fit.flow.places).T]).double().cpu()
     for number in progress(range(_ROUNDS), "Fitting depth and current"):
         guess = fit.at_tiles()
         readings = read_rings(modes, fit.tilings, guess, directions, lowest)

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from fluidmodel.core.camera import Camera, PlanView, View
-from fluidmodel.core.devices import full_precision, resolve_device
+from fluidmodel.core.devices import full_precision, resolve_device, single_precision
 from fluidmodel.core.errors import FluidModelError, check_positive
 from fluidmodel.core.frames import Array, Frames, as_mask
 from fluidmodel.seastate.clip import check_length, read_clip
-from fluidmodel.seastate.drift import PIXELS, measure_drift
+from fluidmodel.seastate.drift import PIXELS, is_drift, measure_drift
 from fluidmodel.seastate.modes import decompose
 from fluidmodel.seastate.period import find_peak
 from fluidmodel.seastate.result import FLAGS, OF_WAVES, SeaState
@@ -89,6 +89,7 @@ def _note_flow(state: SeaState, scene: Scene, period: float | None) -> None:
 
 
 @full_precision
+@single_precision()
 def sea_state(
     frames: Frames,
     fps: float | None = None,
@@ -125,6 +126,8 @@ def sea_state(
     usable = scene.water.any() and ground.water.sum() >= LEAST_CELLS and len(scene.video) >= _LEAST_PICTURES
     modes = decompose(scene.video, ground, scene.clip.fps) if usable else None
     peak = find_peak(modes) if modes else None
+    if modes and peak and is_drift(scene, modes, peak.frequency):
+        peak = None
     if not scene.moving:
         measure_waves(state, modes, peak, scene.clip, foam, knowns)
     if knowns.scaled:

@@ -36,6 +36,7 @@ class Peak:
     frequency: float  # roughly
     lowest: float  # the foot of the lowest wave system
     rise: float  # how many times higher than its foot it stands
+    end: float  # the power at the highest frequency, over its own
     exponent: float  # of the wavenumber's growth with frequency: 1 in shallow water, 2 in deep, below 0 if aliased
     power: Tensor  # (F,): of the brightness, without detail much finer than the peak's waves
     freedom: Tensor  # (F,): how many independent waves each frequency holds
@@ -127,9 +128,10 @@ def find_peak(modes: Modes) -> Peak | None:
     heights = (coarser[0] * (1 - 1 / rise.amax(0)) * (lengths / frequencies**3).sqrt()).where(clear, 0)
     best = int(heights.argmax())
     level, lowest = max(0, int(own[:, best].argmax()) - 2), float(frequencies[heights > 0.1 * heights[best]].min())
+    end = float(smooth[level, -1] / smooth[level, best])
     exponent = _exponent(travelling[level], power[level], best)
     return Peak(
-        float(frequencies[best]), 0.8 * lowest, float(rise[:, best].max()), exponent, power[level], freedom[level]
+        float(frequencies[best]), 0.8 * lowest, float(rise[:, best].max()), end, exponent, power[level], freedom[level]
     )
 
 

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fluidmodel.core.frames import FrameStream
 from fluidmodel.core.pyramids import pixel_grid, sampled, smoothed
@@ -24,11 +25,11 @@ def _still(pictures: Tensor) -> Tensor:
     """Where (T, H, W) pictures keep a sharp detail that stands out from their changes."""
     detail = _detail(pictures)
     kept, changing = smoothed(torch.stack([detail.mean(0).square(), detail.var(0, correction=0)])[None], 2.0)[0]
-    return (kept > 2 * changing) & (kept > 2)
+    return pad(((kept > 2 * changing) & (kept > 2))[3:-3, 3:-3], [3] * 4)  # any slope makes a detail at the edge
 
 
-def _matches(first: Tensor, second: Tensor) -> tuple[float, float]:
-    """By phase correlation: how much of the detail is the same but for a shift, and that shift in pixels."""
+def matches(first: Tensor, second: Tensor) -> tuple[float, Tensor]:
+    """By phase correlation: how much of the detail is the same but for a shift, and that shift down and across."""
     size, device = first.shape[1:], first.device
     down, across = (torch.hann_window(side, device=device) ** 0.25 for side in size)
     one, other = (torch.fft.rfft2(_detail(pictures) * down[:, None] * across) for pictures in (first, second))
@@ -41,9 +42,7 @@ def _matches(first: Tensor, second: Tensor) -> tuple[float, float]:
         (place + side // 2) % side - side // 2
         for place, side in zip((places // size[1], places % size[1]), size, strict=True)
     ]
-    return float(peaks.median()) - 12 / math.sqrt(size.numel()), float(
-        torch.hypot(*torch.stack(shifts).float()).median()
-    )
+    return float(peaks.median()) - 12 / math.sqrt(size.numel()), torch.stack(shifts).median(1).values
 
 
 def _pans(clip: Clip) -> bool:
@@ -51,9 +50,9 @@ def _pans(clip: Clip) -> bool:
     count, travel, before = len(clip.pictures), 0.0, 1.0
     for lag in (lag for lag in (1, 4, 16, 64, 256, 1024) if lag < count / 2):
         numbers = clip.spaced(11, lag)
-        match, shift = _matches(clip.small(numbers, _PIXELS), clip.small(numbers + lag, _PIXELS))
+        match, shift = matches(clip.small(numbers, _PIXELS), clip.small(numbers + lag, _PIXELS))
         if lag > 1 and match > max(0.2, 0.6 * before if lag == 4 else 0):
-            travel = (shift - 1) * count / lag
+            travel = (float(shift.float().norm()) - 1) * count / lag
         elif lag > 4:
             break
         before = match
@@ -139,7 +138,7 @@ def steady(clip: Clip, land: Tensor) -> tuple[bool, float]:
     plain, sharp = _detail(torch.stack([samples.mean(0), aligned.mean(0)]), 16.0).var((1, 2))
     if plain < 0.25 * sharp:
         return False, 0.0
-    if aligner.moves.abs().max() > _MOST_TRAVEL * max(samples.shape[1:]):
+    if (aligner.moves.amax(0) - aligner.moves.amin(0)).max() > _MOST_TRAVEL * max(samples.shape[1:]):
         return True, 0.0
     number = 0
     for block in clip.blocks():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample, pad
+from torch.nn.functional import avg_pool2d, grid_sample, pad
 
 from fluidmodel.core.pyramids import smoothed
 from fluidmodel.seastate.modes import Level, Modes, lay_tiles
@@ -74,10 +74,18 @@ def _of_level(level: Level, modes: Modes) -> TileSpectra:
     return TileSpectra(power / SIDE**2, window.square().flatten(1), tiles.places, blur, step)
 
 
+def is_broad(level: Level, cells: int) -> bool:
+    """Whether a fair part of the water is so many cells across. A strip smears the spectrum, which turns waves."""
+    squares = avg_pool2d(pad(level.water[None].float(), [cells] * 4), cells, 1)
+    return bool((squares > 0.9).sum() > 0.03 * level.water.sum())
+
+
 def tile_spectra(modes: Modes) -> list[TileSpectra]:
-    """From the finest level to the first on which one tile holds all the water."""
+    """From the finest level to the first on which one tile holds all the water, or the last that is broad."""
     spectra = []
     for level in modes.levels:
+        if spectra and not is_broad(level, 8):
+            break
         spectra.append(_of_level(level, modes))
         if len(spectra[-1].power) == 1:
             break

@@ -85,7 +85,7 @@ def find_water(clip: Clip) -> Tensor:
 
 
 def exposures(clip: Clip, water: Tensor) -> Tensor:
-    """Each picture's gain, (T,). Land and sky show all of it. Water alone shows what is slower than any wave."""
+    """Each picture's gain, (T,). Land and sky show all of it. Water alone shows only steps and slow changes."""
     mean = clip.small(clip.spaced(32), water.numel()).mean(0)
     land = ~_grown(water, 4) & (mean > 12) & (mean < 235)
     on_land = land.float().mean() > _LEAST_LAND
@@ -97,9 +97,11 @@ def exposures(clip: Clip, water: Tensor) -> Tensor:
     if on_land:
         middle = ratios.median(1, keepdim=True).values
         return ratios.clamp(middle * 0.95, middle * 1.05).mean(1).clamp_min(0.2)
-    times = torch.arange(len(ratios), device=mean.device) / (clip.fps * _SLOW_SECONDS)
+    times, levels = torch.arange(len(ratios), device=mean.device) / (clip.fps * _SLOW_SECONDS), ratios.mean(1)
+    changes = levels.clamp_min(0.05).log().diff(prepend=levels[:1].clamp_min(0.05).log())
+    steps = changes.where(changes.abs() > 8 * changes.abs().median() + 0.01, 0).cumsum(0).exp()
     weights = ((part[:, None] - times).square().div(-2).softmax(1) for part in times.split(256))
-    return torch.cat([part @ ratios.mean(1) for part in weights]).clamp_min(0.2)
+    return (steps * torch.cat([part @ (levels / steps) for part in weights])).clamp_min(0.2)
 
 
 def white_water(clip: Clip, water: Tensor, gains: Tensor) -> tuple[float, float, Tensor]:

@@ -17,7 +17,7 @@ from fluidmodel.seastate.modes import Modes
 from fluidmodel.seastate.period import Peak, Spectrum, wave_spectrum
 from fluidmodel.seastate.profiles import ANGLES
 from fluidmodel.seastate.result import FLAGS, MAP_UNITS, NINETY, OF_WAVES, SeaState
-from fluidmodel.seastate.tile_spectra import tile_spectra
+from fluidmodel.seastate.tile_spectra import is_broad, tile_spectra
 
 _ENOUGH_WAVES = 20
 _SAFE_RATE = 2.0  # Hz, for waves of 1 s
@@ -79,18 +79,21 @@ def _note_directions(state: SeaState, directions: Directions, ground: Ground, *,
     state.note("travel_direction", shown % 360, abs((more - less + 180) % 360 - 180) / 2)
 
 
-def _note_spectrum(state: SeaState, spectrum: Spectrum, directions: Directions) -> None:
+def _note_spectrum(state: SeaState, spectrum: Spectrum) -> None:
     state.note("apparent_period", 1 / spectrum.peak, spectrum.peak_deviation / spectrum.peak)
     state.note("mean_period", 1 / spectrum.mean, spectrum.mean_deviation / spectrum.mean)
     state.note("peak_period", 1 / spectrum.peak, spectrum.peak_deviation / spectrum.peak)
     device = state.region.device
     state.frequencies, state.spectrum = spectrum.frequencies.float().to(device), spectrum.density.float().to(device)
     state.uncertainty["spectrum"] = NINETY * spectrum.deviation.float().to(device)
+
+
+def _note_directional_spectrum(state: SeaState, spectrum: Spectrum, directions: Directions) -> None:
     bearings, order = ((270 - ANGLES.rad2deg()).round() % 360).sort()
     nearest = (directions.frequencies / spectrum.frequencies[:, None]).log().abs().argmin(1)
     shares = directions.distribution[nearest][:, order] * len(order) / 360
-    state.directions = bearings.float().to(device)
-    state.directional_spectrum = state.spectrum[:, None] * shares.float().to(device)
+    state.directions = bearings.float().to(state.region.device)
+    state.directional_spectrum = (spectrum.density[:, None] * shares).to(state.directions)
 
 
 def _note_maps(state: SeaState, maps: Maps) -> None:
@@ -112,7 +115,7 @@ def _in_water(state: SeaState, modes: Modes, peak: Peak, directions: Directions,
     omega = 2 * math.pi * modes.frequencies.double().cpu().clamp_min(1e-3)
     still, k = wavenumber(omega, depth), wavenumber_in_current(omega, depth, torch.tensor(along))
     spectrum = wave_spectrum(peak, modes.seconds, still, k.nan_to_num(math.inf).minimum(1.6 * still))
-    _note_spectrum(state, spectrum, directions)
+    _note_spectrum(state, spectrum)
     own = wavenumber_in_current(torch.tensor(2 * math.pi * spectrum.peak), depth, torch.tensor(along))
     if own.isfinite():
         k_peak, (sigma, group, bed) = float(own), map(float, intrinsic(own, depth))
@@ -146,7 +149,8 @@ def _note_height(state: SeaState, modes: Modes, spectrum: Spectrum, directions: 
 
 def _folded(peak: Peak, fps: float) -> bool:
     """Past half the frame rate, frequencies fold back: shorter waves seem slower, and fill in the spectrum's foot."""
-    return fps < _SAFE_RATE and (peak.exponent < -0.3 or (fps < 0.9 and peak.rise < 10))
+    backwards = peak.exponent < -0.3 and (fps < _SAFE_RATE or peak.frequency > 0.1 * fps)
+    return backwards or (fps < 3.2 and peak.end > 1 and peak.frequency < 0.4 * fps) or (fps < 0.9 and peak.rise < 10)
 
 
 def measure_waves(
@@ -158,7 +162,7 @@ def measure_waves(
         flags = {
             "no_waves": peak is None,
             "aliased": peak or (modes and clip.fps < _SAFE_RATE),
-            "too_short": clip.seconds < 60,
+            "too_short": clip.seconds < 6 * _ENOUGH_WAVES,
         }
         state.flags += [flag for flag, raised in flags.items() if raised]
         state.explain(" ".join(FLAGS[flag] for flag in state.flags), *OF_WAVES)
@@ -166,10 +170,26 @@ def measure_waves(
 
     k = modes.frequencies.double().cpu() ** min(2, max(1, peak.exponent))
     spectrum = wave_spectrum(peak, modes.seconds, k, k)
+    _note_spectrum(state, spectrum)
+    if clip.seconds * spectrum.peak < 0.97 * _ENOUGH_WAVES:
+        state.flags.append("too_short")
+    crowded = clip.fps < min(4.5 * spectrum.peak, 3.5)  # folded waves lie beside the peak, and seem to travel backwards
+    if crowded or clip.fps < 0.9:
+        state.flags.append("aliased")
+    if crowded:
+        state.explain(FLAGS["aliased"], *OF_WAVES)
+    elif not is_broad(modes.levels[0], 15):
+        state.explain("The water in view is too narrow a strip to tell which way the waves travel.", *OF_WAVES)
+    else:
+        _measure_in_space(state, modes, peak, spectrum, clip, foam, knowns)
+
+
+def _measure_in_space(
+    state: SeaState, modes: Modes, peak: Peak, spectrum: Spectrum, clip: Clip, foam: Tensor, knowns: Knowns
+) -> None:
     spectra = tile_spectra(modes)
     directions = facing(modes, find_directions(modes, spectra, spectrum.peak), spectrum.peak, knowns.light)
     _note_directions(state, directions, modes.ground, scaled=knowns.scaled)
-    _note_spectrum(state, spectrum, directions)
     maps = fit_maps(modes, spectra, directions, spectrum.peak, foam) if knowns.scaled else None
     if maps is not None:
         _note_maps(state, maps)
@@ -178,8 +198,5 @@ def measure_waves(
         state.surface = Elevation(modes, directions, maps.fitted, spectrum.peak, clip.start)
     elif knowns.scaled:
         state.flags.append("no_dispersion_fit")
+    _note_directional_spectrum(state, spectrum, directions)
     state.explain(FLAGS["no_dispersion_fit"], *OF_WAVES)
-    if clip.seconds * spectrum.peak < 0.97 * _ENOUGH_WAVES:
-        state.flags.append("too_short")
-    if clip.fps < min(4 * spectrum.peak, 3.5) or clip.fps < 0.9:
-        state.flags.append("aliased")

@@ -47,7 +47,8 @@ class Renderer:
         # How far the point moves from one pixel to the next, down and across: (P, 2, 2).
         steps = torch.stack(torch.gradient(ground, dim=(0, 1)), -2).nan_to_num(1e4).flatten(0, 1)
         self.ground, self.rays, self.steps = (
-            part.float().to(device) for part in (ground.nan_to_num(0).flatten(0, 1), rays.flatten(0, 1), steps)
+            part.float().to(device)
+            for part in (ground.nan_to_num(0).flatten(0, 1), rays.nan_to_num(0).flatten(0, 1), steps)
         )
         flat = self.rays.new_zeros(1, height * width)
         self.exposure = 0.16 / float(_radiance(flat, flat, self.rays, flat + 0.005).mean(1).median())
