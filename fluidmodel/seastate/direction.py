@@ -21,7 +21,8 @@ from fluidmodel.seastate.profiles import ANGLES, COUNT, Profiles, opposite, read
 from fluidmodel.seastate.tile_spectra import TileSpectra
 
 _ORDERS = torch.arange(17, dtype=torch.float64)
-_GROUP_EDGES = (0.7, 1.3, 1.9, 2.7, 3.8)  # times the peak's frequency. Each group has its own direction and spread.
+_GROUP_EDGES = (0.7, 1.3, 1.9, 2.7, 3.8, 5.4, 7.6)  # times the peak's frequency: each has its own direction and spread
+_TURNING = 0.3  # radians over Hz²: a current stretches the short waves that follow it, and those show best
 _STARTS = 8
 _SCATTER = 0.2  # of a profile's cube root, at a weight of 1
 _LEAST_DEVIATION, _CORRECTION_DOUBT = 0.012, 0.12  # radians; and the share of the correction that may be wrong
@@ -153,7 +154,8 @@ def find_directions(modes: Modes, spectra: list[TileSpectra], peak: float) -> Di
 
     spread, breadth = found.log_spread.exp(), math.sqrt(float(ground.water.sum())) * ground.cell
     waves = group.bincount(bands.bins * (1 + 0.4 * bands.wavenumber * breadth * spread[group]))
-    sampling = spread.square() / waves + (_LEAST_DEVIATION * torch.arange(groups)) ** 2
+    turned = _TURNING * group.bincount(bands.frequency.square()) / group.bincount()
+    sampling = spread.square() / waves + (_LEAST_DEVIATION * torch.arange(groups)) ** 2 + turned.square()
     agreed = [_agreed(fit[0][:groups], covariance[:groups, :groups] + sampling.diag()) for fit in fits]
     # Where the waves do not show the light, its corrections either way cancel, and widen the interval.
     odds = torch.tensor([(cost - fit[1]) / 2 / excess for fit in fits], dtype=torch.float64).softmax(0)

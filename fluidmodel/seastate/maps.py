@@ -12,7 +12,7 @@ from fluidmodel.core.pyramids import smoothed
 from fluidmodel.seastate.direction import Directions
 from fluidmodel.seastate.first_guess import DEPTHS, FASTEST, FirstGuess
 from fluidmodel.seastate.lattice import Lattice
-from fluidmodel.seastate.modes import Modes, lay_tiles
+from fluidmodel.seastate.modes import Modes, Tiles, lay_tiles
 from fluidmodel.seastate.rings import SIDE, Readings, read_rings
 from fluidmodel.seastate.tile_spectra import TileSpectra
 
@@ -20,6 +20,7 @@ _TILES, _BED_NODES, _FLOW_NODES, _ROUNDS = 150, 700, 60, 3
 _BAND_ERROR, _TILE_ERROR = 0.01, 0.005  # of a wavenumber, however clear the waves: in one band, and in all of a tile's
 _TREND_ERROR = 0.03  # in all of a tile's too, for each factor e of frequency: bound harmonics and wakes do this
 _OVERLAP = 2.0  # how many tiles share one tile's worth of evidence
+_STEEPEST = 0.2  # the RMS slope of the roughest bed that is expected
 _USUAL_CURRENT = 0.5  # m/s
 _DIVERGENCE = 300  # what it costs beside shear. Water is kept, so a patch of onshore current is more likely a depth.
 _DEPTH_FLOOR, _CURRENT_FLOOR = 0.02, 0.02  # relative, and m/s: what linear theory leaves however good the footage
@@ -42,7 +43,7 @@ class _Fit:
     """Gaussian maps of ln depth and of the current. The evidence sets how smooth each is (MacKay 1992)."""
 
     def __init__(self, modes: Modes) -> None:
-        self.tilings = []
+        self.tilings, self.cell = list[Tiles](), modes.ground.cell
         for level in modes.levels:
             self.tilings.append(lay_tiles(level, SIDE, _TILES))
             if len(self.tilings[-1].index) == 1:
@@ -90,6 +91,7 @@ class _Fit:
         anchor = torch.cat([bed.new_full((size,), 1 / (size * doubt**2)) for size, doubt in doubts])
         pulls = torch.cat([a.T @ equations[:, i, 3] for i, a in under])
         pulls[spans[0]] += anchor[spans[0]] * bed
+        least = (float(bed.median().exp()) / (_STEEPEST * self.bed.spacing * self.cell)) ** 2, 0.3
         for _ in range(2):
             prior = torch.block_diag(*(stiffness * form for stiffness, form in zip(self.stiffness, forms, strict=True)))
             covariance = torch.cholesky_inverse(torch.linalg.cholesky(normal + prior + anchor.diag()))
@@ -97,7 +99,7 @@ class _Fit:
             for index, span in enumerate(spans):
                 determined = max(0.5, float((covariance[span] * normal[span]).sum()) - 1 - index)
                 rough = float(values[span] @ forms[index] @ values[span])
-                self.stiffness[index] = min(1e5, max(0.3, determined / (rough + 1e-9)))
+                self.stiffness[index] = min(1e5, max(least[index], determined / (rough + 1e-9)))
         values[spans[0]] = values[spans[0]].clamp(bed - 0.7, bed + 0.7).clamp(*map(math.log, DEPTHS))
         self.values, self.variances = values, covariance.diagonal()
 
@@ -141,7 +143,7 @@ def fit_maps(
             residuals = targets - (readings.jacobian * fit.at_tiles()[readings.tile]).sum(1)
             equations = fit.pool(readings, targets, residuals)
             fit.solve(equations, along_shore=number > 0)
-    near_peak = (readings.frequency < 2 * peak) & (readings.variance < 0.03**2)
+    near_peak = (readings.frequency < 4 * peak) & (readings.variance < 0.03**2)
     misfit, explained = residuals[near_peak].abs().median(), readings.share[near_peak].median()
     bed, *speeds = fit.at_tiles().median(0).values.tolist()
     possible = bed > math.log(1.05 * DEPTHS[0]) and math.hypot(*speeds) < 1.2 * FASTEST

@@ -82,7 +82,7 @@ def is_broad(level: Level, cells: int) -> bool:
 
 def tile_spectra(modes: Modes) -> list[TileSpectra]:
     """From the finest level to the first on which one tile holds all the water, or the last that is broad."""
-    spectra = []
+    spectra: list[TileSpectra] = []
     for level in modes.levels:
         if spectra and not is_broad(level, 8):
             break
