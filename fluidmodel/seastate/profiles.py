@@ -14,9 +14,10 @@ COUNT = 36
 ANGLES = torch.arange(COUNT, dtype=torch.float64) * (2 * math.pi / COUNT)
 _CYCLES = 3.5  # a band is read on the finest level whose tiles span this many of its waves
 _MOST_CYCLES = 7.5  # past this, the next bands reach the corners of the spectrum
+_SHARPNESS = 8  # a direction's radius is pooled over about 1/√8 radians
 _MERGED = 3  # bands
 _MOST_WEIGHT = 200  # of a merged band: its tiles all see the same waves
-_FADING = 0.3  # a pixel and its resampling pass exp(−0.3·(k·step)²) of a wave's power
+_FADING = 0.4  # a lens, a pixel and its resampling pass exp(−0.4·(k·step)²) of a wave's power
 
 
 class Profiles(NamedTuple):
@@ -41,19 +42,23 @@ def opposite(power: Tensor, axis: int = -1) -> Tensor:
     return power.roll(COUNT // 2, axis)
 
 
-def _ridges(spectra: TileSpectra, bands: slice) -> tuple[Tensor, Tensor, Tensor]:
-    """Of each tile: its ridge's power by direction, that ridge's cycles a tile, and the share that travels there."""
+def _ridges(spectra: TileSpectra, bands: slice) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Of each tile: its ridge's power by direction, cycles a tile, share that travels, and cycles by direction."""
     radii = torch.arange(0.25, SIDE / 2 - 1, 0.5, device=spectra.power.device)
     rays = headings(COUNT, radii.device)[:, None] * radii[:, None]
     power = read_at(spectra.power[:, bands], rays.expand(len(spectra.power), -1, -1, -1), "bicubic")
     power /= spectra.power[:, bands].sum((1, 2, 3), keepdim=True).clamp_min(1e-30)
-    strength = (power - opposite(power, 2)).clamp_min_(0).pow_(3).sum(2).add_(1e-30) * radii
-    cycles = (strength * radii).sum(2, keepdim=True) / strength.sum(2, keepdim=True)
-    near = ((radii - cycles) / (1.2 + 0.25 * cycles)).pow(4).neg_().exp_()[:, :, None]
+    strength = (power - opposite(power, 2)).clamp_min_(0).pow_(3).add_(1e-30) * radii
+    # A current makes the ring an oval, so each direction has its own radius, by the directions near it.
+    heading = headings(COUNT, radii.device)
+    sums = torch.stack([(strength * radii).sum(3), strength.sum(3)]) @ (_SHARPNESS * (heading @ heading.T - 1)).exp()
+    cycles = (sums[0] / sums[1])[..., None]
+    near = ((radii - cycles) / (1.2 + 0.25 * cycles)).pow_(4).neg_().exp_()
     # √k undoes, to first order, how a current moves power between the directions of one frequency.
-    ridge = (power * near * (radii * cycles[..., None]).sqrt()).sum((1, 3)).clamp_min_(0)
+    typical = (sums[0].sum(2) / sums[1].sum(2))[..., None, None]
+    ridge = (power * near * (radii * typical).sqrt()).sum((1, 3)).clamp_min_(0)
     share = (ridge - opposite(ridge)).clamp_min(0).sum(1) * (math.pi / COUNT)
-    return ridge, cycles.mean((1, 2)), share.clamp(1e-6, 1)
+    return ridge, typical.mean((1, 2, 3)), share.clamp(1e-6, 1), cycles.mean((1, 3))
 
 
 def _places(spectra: TileSpectra, shape: torch.Size) -> tuple[Tensor, Tensor]:
@@ -72,12 +77,12 @@ def read_profiles(modes: Modes, spectra: list[TileSpectra], lowest: float) -> tu
     for start in range(min(int((modes.centres < lowest).sum()), len(modes.bands) - 1), len(modes.bands), _MERGED):
         merged = slice(start, start + _MERGED)
         for number, level in enumerate(spectra):  # noqa: B007 (the last is the one that is used)
-            power, cycles, share = _ridges(level, merged)
+            power, cycles, share, ring = _ridges(level, merged)
             if (share.square() * (cycles >= _CYCLES)).sum() > 0.5 * share.square().sum():
                 break
         cells, shares = places[number]
         steps = modes.ground.steps.flatten(0, 1)[cells.gather(1, shares.argmax(1, keepdim=True))[:, 0]]
-        faded = ((steps @ heading.T).square().sum(1) * (cycles[:, None] * level.step).square()).clamp_max(6)
+        faded = ((steps @ heading.T).square().sum(1) * (ring * level.step).square()).clamp_max(6)
         doubt = (1 - share[:, None]) ** 2
         power = (power - doubt * opposite(power)).clamp_min(1e-20) * (_FADING * faded).exp()
         power /= power.mean(1, keepdim=True)
