@@ -14,7 +14,7 @@ from fluidmodel.seastate.ground import Ground
 _BAND_RATIO = 1.05
 _LOWEST = 1 / 40  # Hz: below the longest waves, by enough to see their spectrum fall
 _HIGHEST = 1.6  # Hz
-_MOST_VALUES = 48_000_000  # a long clip of many cells stops at a lower frequency
+_MOST_VALUES = 44_000_000  # a long clip of many cells stops at a lower frequency
 _OUTLIER = 3.5  # deviations. Boats, birds and glints are clipped to this.
 _CHUNK_VALUES = 2**20
 
@@ -73,7 +73,7 @@ def _bands(count: int, seconds: float) -> list[slice]:
 
 def _contrast(fields: Tensor, water: Tensor, bands: list[slice]) -> Tensor:
     """How strongly each cell shows the waves near each band's frequency. It varies with the view and with foam."""
-    power = torch.stack([torch.view_as_real(fields[band]).square().sum(0).sum(2) for band in bands])
+    power = torch.stack([torch.view_as_real(fields[band]).norm(dim=0).square().sum(2) for band in bands])
     starts = power.new_tensor([band.start for band in bands])
     near = torch.exp(-2 * (starts[:, None] / starts).log().square())
     power = torch.tensordot(near / (near @ power[:, water].mean(1))[:, None].clamp_min(1e-20), power, 1)

@@ -14,7 +14,7 @@ LONGEST, SHORTEST = 25.0, 1.0  # s
 LEAST_WAVES = 3
 _MARGIN = 1.2  # the search reaches this far past those periods
 _LEAST_TRAVEL = 0.1  # radians of phase from cell to cell, on some level
-_CHUNK = 16
+_CHUNK_VALUES = 2**19
 # (γ, how many times narrower): from a wind sea, through JONSWAP's mean, to the one period of a wave tank.
 _SHAPES = {
     (1, 1): 0.12,
@@ -58,7 +58,7 @@ class Spectrum:
 def _travelling(level: Level) -> tuple[Tensor, Tensor]:
     """For each frequency, the power that travels × the sine of its phase step from cell to cell; and all the power."""
     parts, block = [], max(4, 32 // level.scale)
-    for fields in level.fields.split(_CHUNK):
+    for fields in level.fields.split(1 + _CHUNK_VALUES // level.water.numel()):
         corner = fields[:, 1:, 1:]
         steps = [
             corner.imag * other.real - corner.real * other.imag for other in (fields[:, 1:, :-1], fields[:, :-1, 1:])

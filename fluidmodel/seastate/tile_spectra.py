@@ -11,7 +11,7 @@ from fluidmodel.core.pyramids import smoothed
 from fluidmodel.seastate.modes import Level, Modes, lay_tiles
 
 SIDE = 32  # cells
-_MOST_TILES = 100  # on one level
+_MOST_TILES, _CHUNK = 100, 6  # on one level; and frequencies at a time
 
 
 @dataclass(frozen=True)
@@ -59,19 +59,19 @@ def _of_level(level: Level, modes: Modes) -> TileSpectra:
     window = water * (2 * shore - 1).clamp_min(0.1) * (taper[:, None] * taper) ** 1.5
     window /= window.square().sum((2, 3), keepdim=True).sqrt()
 
-    def of_band(band: slice) -> Tensor:
-        fields = tiles.read(level, slice(band.start, band.stop + 1)).unflatten(2, (SIDE, SIDE))
-        return spectrum(fields.diff(dim=1).mul_(window)) / 2  # a sine window in time, as in rings.py
-
     def spectrum(fields: Tensor) -> Tensor:
         return torch.fft.fftshift(torch.view_as_real(torch.fft.fft2(fields)).square_().sum(1).sum(-1), (1, 2))
 
-    power = torch.stack([of_band(band) for band in modes.bands], 1)
+    power = window.new_zeros(len(window), len(modes.bands), SIDE, SIDE)
+    for index, band in enumerate(modes.bands):
+        for start in range(band.start, band.stop, _CHUNK):
+            fields = tiles.read(level, slice(start, min(start + _CHUNK, band.stop) + 1)).unflatten(2, (SIDE, SIDE))
+            power[:, index] += spectrum(fields.diff(dim=1).mul_(window))  # a sine window in time, as in rings.py
     grid = _cycles(water.device)
     beam = spectrum(window) * (grid.norm(dim=2) < 4)
     blur = torch.einsum("tyx,yxi,yxj->tij", beam / beam.sum((1, 2), keepdim=True), grid, grid)
     step = 2 * math.pi / (SIDE * level.scale * modes.ground.cell)
-    return TileSpectra(power / SIDE**2, window.square().flatten(1), tiles.places, blur, step)
+    return TileSpectra(power.div_(2 * SIDE**2), window.square().flatten(1), tiles.places, blur, step)
 
 
 def is_broad(level: Level, cells: int) -> bool:
