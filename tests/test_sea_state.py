@@ -142,11 +142,12 @@ def test_an_oblique_view_gives_the_seas_truth(tower, device):
     assert correlation(state, tower) > 0.9
 
 
-def test_a_sloping_bed_with_a_bar_is_mapped_and_the_sand_is_left_out():
-    frames, depth = beach(7, size=(72, 64), waves=200)
+@pytest.mark.parametrize("rough", [False, True])
+def test_a_sloping_bed_with_a_bar_is_mapped_and_the_sand_is_left_out(rough):
+    frames, depth = beach(7, size=(72, 64), waves=200, rough=rough)
     state = fm.sea_state(frames, 2, metres_per_pixel=2.5)
     errors = (state.depth - depth)[depth > 0.5]
-    assert errors.isfinite().float().mean() > 0.9
+    assert errors.isfinite().float().mean() > (0.8 if rough else 0.9)
     assert errors.square().nanmean().sqrt() < 0.13
     assert (errors.abs() < state.uncertainty["depth"][depth > 0.5]).float().mean() > 0.8
     assert state.depth[depth == 0].isnan().float().mean() > 0.9
