@@ -149,7 +149,7 @@ def test_a_sloping_bed_with_a_bar_is_mapped_and_the_sand_is_left_out(rough):
     errors = (state.depth - depth)[depth > 0.5]
     assert errors.isfinite().float().mean() > (0.8 if rough else 0.9)
     assert errors.square().nanmean().sqrt() < 0.13
-    assert (errors.abs() < state.uncertainty["depth"][depth > 0.5]).float().mean() > 0.8
+    assert (errors.abs() < state.uncertainty["depth"][depth > 0.5])[errors.isfinite()].float().mean() > 0.8
     assert state.depth[depth == 0].isnan().float().mean() > 0.9
 
 

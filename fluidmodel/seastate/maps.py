@@ -26,6 +26,7 @@ _DIVERGENCE = 300  # what it costs beside shear. Water is kept, so a patch of on
 _DEPTH_FLOOR, _CURRENT_FLOOR = 0.02, 0.02  # relative, and m/s: what linear theory leaves however good the footage
 _MOST_DEPTH_DOUBT, _MOST_CURRENT_DOUBT = 0.2, 0.25  # the same units. Past these deviations, a map holds NaN.
 _BREAKING = 5  # times the share of foam: the relative error of depth, since breakers outrun linear waves
+_STEEP = 0.08  # the most that it adds within a tile or two, where waves are about to break
 _MOST_KH = 2.3  # at the peak, where the bed changes a wavelength by 2%
 _MOST_MISFIT, _LEAST_EXPLAINED = 0.04, 0.25
 
@@ -112,7 +113,8 @@ class _Fit:
         log_depth, doubt, *support = self.bed.maps(nodes).to(water.device)
         deviations = ((variance + _CURRENT_FLOOR**2).sqrt() for variance in flow_variance)
         depth, current = log_depth.exp(), self.flow.maps(torch.stack([*flow, *deviations])).to(water.device)
-        breaking = _BREAKING * smoothed(foam[None, None], 2.5)[0, 0]
+        here, nearby = (_BREAKING * smoothed((foam * water)[None, None], reach)[0, 0] for reach in (2.5, SIDE))
+        breaking = here.maximum(nearby.clamp_max(_STEEP))
         misplaced = torch.hypot(*torch.gradient(log_depth)).nan_to_num()  # by a cell: a tile blurs a steep bed
         doubt = torch.stack([doubt, breaking, misplaced]).norm(dim=0)
         current[2:] = torch.hypot(current[2:], breaking * (GRAVITY * depth).sqrt() / 2)
