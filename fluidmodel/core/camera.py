@@ -67,6 +67,11 @@ class Camera:
                 "and its distortion at most [k1,k2,p1,p2,k3]."
             )
 
+    def __repr__(self) -> str:
+        """Without a roll, lens or size that it does not have."""
+        shown = (item for item in vars(self).items() if item[1] or item[0] not in ("roll", "distortion", "size"))
+        return f"Camera({', '.join(f'{name}={value!r}' for name, value in shown)})"
+
     def axes(self) -> Tensor:
         """The picture's right, its down, and the way that the camera looks, as the rows of (3, 3)."""
         tilt, heading, roll = map(math.radians, (self.tilt, self.heading, self.roll))
