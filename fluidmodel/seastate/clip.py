@@ -1,12 +1,13 @@
 """Footage of any size and rate, read once into a bounded stack of grey pictures."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate, pad
 
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import Frames, check_finite, check_scale, luma, to_bytes, video_blocks
@@ -34,6 +35,12 @@ def pooled(pictures: Tensor, factor: int) -> Tensor:
         torch.add, (pictures[:, at:height:factor] for at in range(1, factor)), pictures[:, :height:factor].float()
     )
     return reduce(torch.add, (rows[..., at:width:factor] for at in range(factor))) / factor**2
+
+
+def unpooled(pictures: Tensor, factor: int, size: Sequence[int], mode: str) -> Tensor:
+    """(C, h, w) back at the `size` that they were pooled from, with the edge repeated over what was dropped."""
+    large = interpolate(pictures[None].float(), scale_factor=factor, mode=mode)
+    return pad(large, (0, size[1] - large.shape[3], 0, size[0] - large.shape[2]), mode="replicate")[0]
 
 
 @dataclass(frozen=True)

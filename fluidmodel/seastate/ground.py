@@ -1,7 +1,9 @@
 """A north-up grid of square cells on the still water, and the way from pictures to it and back."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -21,6 +23,16 @@ def _corners(places: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
     inside = ((corners >= 0) & (corners < places.new_tensor([width, height]))).all(2)
     weights = (1 - (corners - places[:, None]).abs()).prod(2).where(inside, 0)
     return (corners[..., 1] * width + corners[..., 0]).where(inside, 0).long(), weights
+
+
+def _points(corner: Tensor, cell: float, shape: Sequence[int]) -> Tensor:
+    """East and north of each cell of a grid."""
+    return corner + pixel_grid(shape[0], shape[1]).movedim(0, 2).double() * torch.tensor([1, -1]) * cell
+
+
+def _places(corner: Tensor, cell: float, points: Tensor) -> Tensor:
+    """The columns and rows of points on that grid."""
+    return (points - corner) * torch.tensor([1, -1]) / cell
 
 
 def _steps(view: View, size: tuple[int, int], pixels: Tensor, shrink: int) -> Tensor:
@@ -43,9 +55,9 @@ class Ground:
     @property
     def points(self) -> Tensor:
         """East and north of each cell, (h, w, 2) float64."""
-        return self.corner + pixel_grid(*self.water.shape).movedim(0, 2).double() * torch.tensor([1, -1]) * self.cell
+        return _points(self.corner, self.cell, self.water.shape)
 
-    @property
+    @cached_property
     def footprint(self) -> Tensor:
         """The longer side of a working pixel at each cell, in metres."""
         return self.steps.norm(dim=-1).amax(-1)
@@ -58,7 +70,7 @@ class Ground:
 
     def in_picture(self, maps: Tensor) -> Tensor:
         """(C, h, w) maps under each pixel of the pictures as given, (C, H, W). NaN stays NaN."""
-        places = (self.view.trace(*self.size)[0] - self.corner) * torch.tensor([1, -1]) / self.cell
+        places = _places(self.corner, self.cell, self.view.trace(*self.size)[0])
         inside = ((places > -1) & (places < torch.tensor(self.water.shape[::-1]))).all(2).to(maps.device)
         places = places.nan_to_num().movedim(2, 0)[None].to(maps)
         sums, known = sampled(torch.stack([maps.nan_to_num(), maps.isfinite().to(maps)]), places.expand(2, -1, -1, -1))
@@ -97,18 +109,18 @@ def lay_ground(
     usable &= sides.amax(2) <= max(_LONGEST_PIXEL, 3 * float(sides.amax(2)[usable & water].min()))
     water = water & usable
     corner, cell, shape = _layout(view, points[water], float(sides[water].amin(1).median()), most_cells, enough)
-    flip = torch.tensor([1, -1])
-    pixels = view.project(*size, corner + pixel_grid(*shape).movedim(0, 2).double() * flip * cell)
+    pixels = view.project(*size, _points(corner, cell, shape))
 
     # A cell reads the picture at its centre, and gathers the pixels that fall on it: right for coarse and fine pixels.
     read, read_weights = _corners(((pixels - (shrink - 1) / 2) / shrink).flatten(0, 1).nan_to_num(-9), *water.shape)
-    given, given_weights = _corners((points[usable] - corner) * flip / cell, *shape)
+    given, given_weights = _corners(_places(corner, cell, points[usable]), *shape)
     seen = read_weights.sum(1) > 0.7
     cells = torch.cat([torch.arange(len(read)).repeat_interleave(4), given.flatten()])
     sources = torch.cat([read.flatten(), usable.flatten().nonzero()[:, 0].repeat_interleave(4)])
     weights = torch.cat([read_weights.flatten(), given_weights.flatten()]) * seen[cells]
     order = cells.argsort(stable=True)
-    cells, sources, weights = (part[order][weights[order] > 1e-4] for part in (cells, sources, weights))
+    order = order[weights[order] > 1e-4]
+    cells, sources, weights = (part[order] for part in (cells, sources, weights))
     weights = weights / cells.bincount(weights, len(read))[cells]
     wet = cells.bincount(weights * water.flatten()[sources], len(read)).view(shape) > 0.9
     bags = sources, torch.searchsorted(cells, torch.arange(len(read))), weights.float()

@@ -124,7 +124,8 @@ def sea_state(
     foam, ground = _foam(state, scene), scene.ground
     scene = scene.shrunk(PIXELS)
     usable = scene.water.any() and ground.water.sum() >= LEAST_CELLS and len(scene.video) >= _LEAST_PICTURES
-    modes = decompose(scene.video, ground, scene.clip.fps) if usable else None
+    wanted = knowns.scaled or not scene.moving  # from a moving camera, only the flow needs the waves
+    modes = decompose(scene.video, ground, scene.clip.fps) if usable and wanted else None
     peak = find_peak(modes) if modes else None
     if modes and peak and is_drift(scene, modes, peak.frequency):
         peak = None

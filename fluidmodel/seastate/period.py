@@ -51,7 +51,7 @@ class Spectrum:
     peak_deviation: float  # relative
     mean: float  # Hz: the first moment
     mean_deviation: float  # relative
-    slope_power: float  # Σ power / k², before the area was made 1
+    area: float  # Σ power / k², before the area was made 1
     area_deviation: float  # relative
 
 

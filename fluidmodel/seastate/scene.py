@@ -4,11 +4,9 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from fluidmodel.core.camera import Camera, PlanView, View
-from fluidmodel.core.pyramids import resized
-from fluidmodel.seastate.clip import Clip, pooled
+from fluidmodel.seastate.clip import Clip, pooled, unpooled
 from fluidmodel.seastate.ground import Ground, lay_ground
 from fluidmodel.seastate.steady import steady
 from fluidmodel.seastate.water import exposures, find_water
@@ -32,9 +30,7 @@ class Scene:
 
     def as_given(self, pictures: Tensor) -> Tensor:
         """(C, H, W) like the clip's, at the size of the frames."""
-        large = resized(pictures[None].float(), [side * self.clip.shrink for side in pictures.shape[1:]])
-        height, width = self.clip.size
-        return pad(large, (0, width - large.shape[3], 0, height - large.shape[2]), mode="replicate")[0]
+        return unpooled(pictures, self.clip.shrink, self.clip.size, "bilinear")
 
     def shrunk(self, most_pixels: int) -> "Scene":
         """With smaller pictures, which frees most of the memory. The ground stays as it is."""

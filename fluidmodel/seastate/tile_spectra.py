@@ -28,9 +28,10 @@ class TileSpectra:
     def centres(self) -> Tensor:
         return (self.weights[..., None] * self.places).sum(1)
 
-    def travelling(self, bands: slice | Tensor = slice(None)) -> Tensor:
+    def travelling(self, bands: Tensor) -> Tensor:
         """Power beyond that of the opposite wavevector. Noise and flicker have none, on average."""
-        return self.power[:, bands] - self.power[:, bands].flip(2, 3).roll((1, 1), (2, 3))
+        power = self.power[:, bands]
+        return power - power.flip(2, 3).roll((1, 1), (2, 3))
 
 
 def _cycles(device: torch.device) -> Tensor:

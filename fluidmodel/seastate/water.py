@@ -6,10 +6,10 @@ from itertools import product
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, max_pool2d, pad
+from torch.nn.functional import max_pool2d, pad
 
 from fluidmodel.core.pyramids import resized, smoothed
-from fluidmodel.seastate.clip import Clip
+from fluidmodel.seastate.clip import Clip, unpooled
 
 _PIXELS, _SAMPLES = 2**16, 128
 _STEPS = (1, 3, 9)  # pixels, and pictures, over which travel is looked for
@@ -23,12 +23,6 @@ def _blurred(picture: Tensor, sigma: float) -> Tensor:
 
 def _grown(mask: Tensor, reach: int) -> Tensor:
     return max_pool2d(mask[None].float(), 2 * reach + 1, 1, reach)[0] > 0
-
-
-def _enlarged(mask: Tensor, clip: Clip) -> Tensor:
-    factor, (height, width) = clip.factor(_PIXELS), clip.pictures[0].shape
-    large = interpolate(mask[None, None].float(), scale_factor=factor)
-    return pad(large, (0, width - large.shape[3], 0, height - large.shape[2]), mode="replicate")[0, 0] > 0
 
 
 def _changes(earlier: Tensor, later: Tensor) -> Tensor:
@@ -81,7 +75,8 @@ def find_water(clip: Clip) -> Tensor:
     water &= ~_grown(~water, 4) | (change > 0.4 * _blurred(change * water, 3.0) / _blurred(water, 3.0))
     # A road or a burnt-in clock is a small patch apart, and a small gap is a quiet patch of the water.
     water = _without_small(water, 0.3)
-    return _enlarged(~_without_small(~water, 0, 0.01 * float(water.sum())), clip)
+    water = ~_without_small(~water, 0, 0.01 * float(water.sum()))
+    return unpooled(water[None], clip.factor(_PIXELS), clip.pictures[0].shape, "nearest")[0] > 0
 
 
 def exposures(clip: Clip, water: Tensor) -> Tensor:

@@ -135,7 +135,7 @@ def _note_height(state: SeaState, modes: Modes, spectrum: Spectrum, directions: 
     water, band = modes.ground.water, int((modes.centres - spectrum.peak).abs().argmin())
     mean = 255 * state.ground_maps["time_exposure"][0].clamp_min(1 / 255)
     gain = (modes.contrast[band] / mean / directions.contrast(spectrum.peak, directions.light))[water].median()
-    unscaled = 4 * math.sqrt(2 * spectrum.slope_power) * float(gain)
+    unscaled = 4 * math.sqrt(2 * spectrum.area) * float(gain)
     doubt = math.hypot(spectrum.area_deviation / 2, 0.03)
     if knowns.wave_height is not None:
         state.note("wave_height", knowns.wave_height, 0)
