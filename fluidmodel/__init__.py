@@ -16,6 +16,7 @@ _MODULES = {
     "PCA": "reduction.pca",
     "PlanView": "core.camera",
     "RandomizedSVD": "reduction.svd",
+    "Recognizer": "seastate.recognizer",
     "SeaState": "seastate.result",
     "SurfaceModel": "surface.model",
     "ThroughFlow": "training.through_flow",

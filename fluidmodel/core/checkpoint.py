@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 _WRITTEN_BY = {
     "surface_model": "the model.pt that `fluidmodel train` wrote",
     "prior": "the prior.pt that `fluidmodel train_prior` wrote",
+    "recognizer": "the recognizer.pt that `fluidmodel train_recognizer` wrote",
 }
 
 

@@ -84,7 +84,8 @@ def _factor(shape: tuple[int, ...], most_pixels: int) -> int:
     return max(1, min(math.ceil(math.sqrt(math.prod(shape) / most_pixels)), min(shape) // LEAST_SIDE))
 
 
-def _frames(frames: Frames, device: torch.device | None) -> Iterator[Tensor]:
+def sea_blocks(frames: Frames) -> Iterator[Tensor]:
+    """Checked, and in grey if the stream is quicker so."""
     for block in video_blocks(frames.brightness() if hasattr(frames, "brightness") else frames):
         if min(block.shape[2:]) < LEAST_SIDE:
             raise FluidModelError(
@@ -92,7 +93,11 @@ def _frames(frames: Frames, device: torch.device | None) -> Iterator[Tensor]:
             )
         check_finite(block)
         check_scale(block[:1])
-        yield from to_bytes(block.to(device or block.device))
+        yield block
+
+
+def _frames(frames: Frames, device: torch.device | None) -> Iterator[Tensor]:
+    return (frame for block in sea_blocks(frames) for frame in to_bytes(block.to(device or block.device)))
 
 
 def _bytes(pictures: Tensor, factor: int, count: int = 1) -> Tensor:

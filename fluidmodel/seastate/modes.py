@@ -81,7 +81,7 @@ def _contrast(fields: Tensor, water: Tensor, bands: list[slice]) -> Tensor:
     return (smoothed(power[None], 1.0)[0] / cover + 0.01).sqrt()
 
 
-def _coarser(level: Level) -> Level:
+def coarser(level: Level) -> Level:
     cover, step = _halved(level.water.float()), 1 + _CHUNK_VALUES // level.water.numel()
     fields, water = level.fields.new_empty(len(level.fields), *cover.shape), cover > 0.7
     for fine, coarse in zip(level.fields.split(step), fields.split(step), strict=True):
@@ -104,8 +104,8 @@ def decompose(video: Tensor, ground: Ground, fps: float) -> Modes:
         fields[None if first else band.start : None if last else band.stop].div_(contrast[index])
     power = torch.view_as_real(fields).flatten(1).norm(dim=1).square() / water.sum()
     levels = [Level(fields, water, 1)]
-    while max(levels[-1].water.shape) > 12 and (coarser := _coarser(levels[-1])).water.sum() >= 16:
-        levels.append(coarser)
+    while max(levels[-1].water.shape) > 12 and (level := coarser(levels[-1])).water.sum() >= 16:
+        levels.append(level)
     return Modes(levels, seconds, ground, bands, power, contrast)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, pad
 
 from fluidmodel.core.pyramids import smoothed
-from fluidmodel.seastate.modes import Level, Modes, lay_tiles
+from fluidmodel.seastate.modes import Level, Modes, Tiles, lay_tiles
 
 SIDE = 32  # cells
 _MOST_TILES, _CHUNK = 100, 6  # on one level; and frequencies at a time
@@ -34,9 +34,9 @@ class TileSpectra:
         return power - power.flip(2, 3).roll((1, 1), (2, 3))
 
 
-def _cycles(device: torch.device) -> Tensor:
-    """The wavevector of each place in a spectrum, in cycles a tile east and north: (SIDE, SIDE, 2)."""
-    axis = torch.arange(SIDE, device=device) - SIDE / 2
+def cycles(side: int, device: torch.device) -> Tensor:
+    """The wavevector of each place in a spectrum, in cycles a tile east and north: (side, side, 2)."""
+    axis = torch.arange(side, device=device) - side / 2
     return torch.stack(torch.meshgrid(axis, -axis, indexing="xy"), 2)
 
 
@@ -52,13 +52,21 @@ def read_at(spectra: Tensor, wavevectors: Tensor, mode: str = "bilinear") -> Ten
     return grid_sample(spectra, places.clamp(-2, 2), mode, align_corners=False)
 
 
+def sine_window(length: int, device: torch.device) -> Tensor:
+    return torch.sin(math.pi * (torch.arange(length, device=device) + 0.5) / length)
+
+
+def tile_windows(tiles: Tiles, side: int, power: float) -> Tensor:
+    """(N, 1, side, side), each of unit length: that power of a sine, which also falls towards the shore."""
+    water, taper = tiles.water.view(-1, 1, side, side).float(), sine_window(side, tiles.water.device)
+    shore = smoothed(pad(water, [1] * 4), 1.5)[..., 1:-1, 1:-1]
+    window = water * (2 * shore - 1).clamp_min(0.1) * (taper[:, None] * taper) ** power
+    return window / window.square().sum((2, 3), keepdim=True).sqrt()
+
+
 def _of_level(level: Level, modes: Modes) -> TileSpectra:
     tiles = lay_tiles(level, SIDE, _MOST_TILES)
-    water = tiles.water.view(-1, 1, SIDE, SIDE).float()
-    taper = torch.sin(math.pi * (torch.arange(SIDE, device=water.device) + 0.5) / SIDE)
-    shore = smoothed(pad(water, [1] * 4), 1.5)[..., 1:-1, 1:-1]
-    window = water * (2 * shore - 1).clamp_min(0.1) * (taper[:, None] * taper) ** 1.5
-    window /= window.square().sum((2, 3), keepdim=True).sqrt()
+    window = tile_windows(tiles, SIDE, 1.5)
 
     def spectrum(fields: Tensor) -> Tensor:
         return torch.fft.fftshift(torch.view_as_real(torch.fft.fft2(fields)).square_().sum(1).sum(-1), (1, 2))
@@ -68,7 +76,7 @@ def _of_level(level: Level, modes: Modes) -> TileSpectra:
         for start in range(band.start, band.stop, _CHUNK):
             fields = tiles.read(level, slice(start, min(start + _CHUNK, band.stop) + 1)).unflatten(2, (SIDE, SIDE))
             power[:, index] += spectrum(fields.diff(dim=1).mul_(window))  # a sine window in time, as in rings.py
-    grid = _cycles(water.device)
+    grid = cycles(SIDE, window.device)
     beam = spectrum(window) * (grid.norm(dim=2) < 4)
     blur = torch.einsum("tyx,yxi,yxj->tij", beam / beam.sum((1, 2), keepdim=True), grid, grid)
     step = 2 * math.pi / (SIDE * level.scale * modes.ground.cell)
