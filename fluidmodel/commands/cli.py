@@ -14,11 +14,13 @@ COMMANDS = {
     "inpaint": "fill what mask= covers in input=",
     "flow": "the optical flow of input=, a video or a folder, or from input= to second=",
     "measure": "the period, direction, current, depth and shape of the sea in video=",
+    "train_recognizer": "learn the conditions in data=, which has a folder of clips for each label",
+    "monitor": "log the sea in folder= as a camera fills it, or in one long video=, and raise alarms",
 }
 USAGE = "\n".join(
     [
         "usage: fluidmodel COMMAND [key=value ...] [--multirun]\n",
-        *(f"  {name:13}{job}" for name, job in COMMANDS.items()),
+        *(f"  {name:18}{job}" for name, job in COMMANDS.items()),
         "\n`fluidmodel COMMAND --help` lists a command's keys.",
     ]
 )

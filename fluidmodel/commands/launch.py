@@ -98,6 +98,7 @@ def _run_job(command: str, config: DictConfig) -> None:
     else:
         folder = full_path(settings.output_dir) / (str(launcher.job.num) if launcher.mode == RunMode.MULTIRUN else "")
     resolved = OmegaConf.to_yaml(config, resolve=True)
-    with Run(folder, resolved, module.OUTPUTS, made=not settings.output_dir) as run, show_progress():
+    claim = getattr(module, "RUN", Run)
+    with claim(folder, resolved, module.OUTPUTS, made=not settings.output_dir) as run, show_progress():
         lines = module.run(settings, run, device)
     print(*lines, f"Results are in {folder}", sep="\n")

@@ -4,17 +4,13 @@ from dataclasses import asdict
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from fluidmodel.commands.schemas import MeasureConfig
-from fluidmodel.core.camera import Camera
-from fluidmodel.core.errors import FluidModelError, check_positive
-from fluidmodel.core.files import existing_path
+from fluidmodel.commands.site import camera_of, region_of
+from fluidmodel.core.errors import check_positive
 from fluidmodel.core.frames import in_blocks
 from fluidmodel.core.progress import progress
-from fluidmodel.media.control_points import calibrate
 from fluidmodel.media.images import write_picture
-from fluidmodel.media.masks import read_mask
 from fluidmodel.media.netcdf import write_netcdf
 from fluidmodel.media.reading import VideoReader
 from fluidmodel.media.writing import write_video
@@ -33,41 +29,7 @@ OUTPUTS = (
     "rectified*",
     "surface.mp4",
 )
-_ATTITUDE, _LENS = ("height", "tilt", "heading", "field_of_view"), ("field_of_view", "distortion")
 _SURFACE_FPS = 12
-
-
-def _camera(config: MeasureConfig, size: tuple[int, int]) -> tuple[Camera | None, Calibration | None]:
-    given: dict[str, Any] = {
-        key: tuple(value) if isinstance(value, list) else value
-        for key, value in asdict(config.camera).items()
-        if value is not None
-    }
-    if config.control_points is not None:
-        if extra := [key for key in given if key not in _LENS]:
-            raise FluidModelError(
-                f"The control points tell the camera's {extra[0]}. Leave out camera.{extra[0]}, or them."
-            )
-        calibration = calibrate(config.control_points, size, water_level=config.water_level or 0.0, **given)
-        return calibration.camera, calibration
-    if config.water_level is not None:
-        raise FluidModelError("water_level= goes with control_points=. Give camera.height above the water itself.")
-    if given and (missing := [f"camera.{key}=" for key in _ATTITUDE if key not in given]):
-        raise FluidModelError(f"The camera also needs {' and '.join(missing)}; or give control_points=.")
-    return Camera(**given) if given else None, None
-
-
-def _region(value: Any, size: tuple[int, int]) -> Tensor | None:
-    if not isinstance(value, list):
-        return None if value is None else read_mask(existing_path(str(value)))
-    box = [int(part) if str(part).isdecimal() else -1 for part in value]
-    if len(box) != 4 or min(box) < 0 or box[0] + box[2] > size[0] or box[1] + box[3] > size[1]:
-        raise FluidModelError(
-            f"region must be a mask image, or [left,top,width,height] within the {size[0]} × {size[1]} picture."
-        )
-    region = torch.zeros(size[::-1], dtype=torch.bool)
-    region[box[1] : box[1] + box[3], box[0] : box[0] + box[2]] = True
-    return region
 
 
 def _camera_facts(state: SeaState, calibration: Calibration | None) -> dict[str, Any]:
@@ -137,7 +99,10 @@ def _findings(state: SeaState, calibration: Calibration | None) -> list[str]:
 def run(config: MeasureConfig, report: Run, device: torch.device) -> list[str]:
     check_positive("surface_seconds", config.surface_seconds, or_zero=True)
     reader = VideoReader(config.video, start=config.start, seconds=config.seconds, fps=config.fps)
-    (camera, calibration), region = _camera(config, reader.framing.size), _region(config.region, reader.framing.size)
+    (camera, calibration), region = (
+        camera_of(config, reader.framing.size),
+        region_of(config.region, reader.framing.size),
+    )
     known = {key: getattr(config, key) for key in ("metres_per_pixel", "light", "wave_height", "height_scale")}
     state = sea_state(reader, camera=camera, region=region, device=device, **known)
 

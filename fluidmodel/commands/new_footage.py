@@ -1,6 +1,7 @@
 """New footage for a trained model: cut, sized and timed as the model's own was, or refused."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from itertools import repeat, zip_longest
 
@@ -51,7 +52,15 @@ def _open(path: str, config: NewFootageConfig, fps: float) -> VideoReader:
     return reader
 
 
-def _frames(reader: VideoReader) -> Iterator[tuple[float, Frame]]:
+def framed_for(view: View, reader: VideoReader) -> VideoReader:
+    if reader.framing.gray and view.shape[0] == 3:
+        raise FluidModelError(f"{reader.path} is grey, and the model is in colour. Train one with gray=true.")
+    framed = copy(reader)
+    framed.framing = _framing(view, reader)
+    return framed
+
+
+def ticks(reader: VideoReader) -> Iterator[tuple[float, Frame]]:
     """For each tick, the frame within half a tick of it and that frame's own time; or None."""
     timed = (pair for block, times in reader.timed_blocks() for pair in zip(times.tolist(), block, strict=True))
     for tick, (time, frame) in enumerate(timed):
@@ -93,11 +102,7 @@ def follow(model: SurfaceModel, config: NewFootageConfig) -> Iterator[tuple[floa
         if path is None:
             clips.append(iter(()))
             continue
-        reader = _open(path, config, model.fps)
-        if reader.framing.gray and view.shape[0] == 3:
-            raise FluidModelError(f"{reader.path} is grey, and the model is in colour. Train one with gray=true.")
-        reader.framing = _framing(view, reader)
-        clips.append(_frames(reader))
+        clips.append(ticks(framed_for(view, _open(path, config, model.fps))))
     paths = _per_view("mask", config.mask, len(views))
     masks = zip(*(_masks(path, view, config, model.fps) for path, view in zip(paths, views, strict=True)), strict=False)
     for items, hidden in zip(zip_longest(*clips, fillvalue=(0.0, None)), masks, strict=False):

@@ -5,7 +5,19 @@ import re
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-INPUT_KEYS = ("video", "model", "mask", "resume", "input", "second", "truth", "data", "control_points")
+INPUT_KEYS = (
+    "video",
+    "model",
+    "mask",
+    "resume",
+    "input",
+    "second",
+    "truth",
+    "data",
+    "control_points",
+    "folder",
+    "recognizer",
+)
 DATABASE = "synthetic:"  # data= that starts so names a part of the flow database, not a file
 _NAMED_KEYS = ("prior", "region")  # a file, or else the name of something that ships, or a box
 # Hydra's own folder keys would move nothing that a run writes.

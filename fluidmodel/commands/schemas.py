@@ -199,20 +199,52 @@ class CameraConfig:
 
 
 @dataclass
-class MeasureConfig(RunConfig):
-    video: str = MISSING
-    start: float = MISSING
-    seconds: float | None = MISSING
-    fps: float | None = MISSING
+class SiteConfig(RunConfig):
     region: Any = MISSING  # a path or a box
     metres_per_pixel: float | None = MISSING
     control_points: str | None = MISSING
     camera: CameraConfig = field(default_factory=CameraConfig)
     water_level: float | None = MISSING
     light: float | None = MISSING
-    wave_height: float | None = MISSING
     height_scale: float | None = MISSING
+
+
+@dataclass
+class MeasureConfig(SiteConfig):
+    video: str = MISSING
+    start: float = MISSING
+    seconds: float | None = MISSING
+    fps: float | None = MISSING
+    wave_height: float | None = MISSING
     surface_seconds: float = MISSING
+
+
+@dataclass
+class TrainRecognizerConfig(RunConfig):
+    data: str = MISSING
+    region: Any = MISSING
+    fps: float | None = MISSING
+
+
+LIMITED = ("peak_period", "mean_period", "spread", "white_water", "shake", "surprise")
+LIMITED_IF_SCALED = ("wavelength", "median_depth", "current_east", "current_north", "flow_speed", "wave_height")
+LimitsConfig: Any = make_dataclass("LimitsConfig", [(name, float | None, None) for name in LIMITED + LIMITED_IF_SCALED])
+
+
+@dataclass
+class MonitorConfig(SiteConfig):
+    folder: str | None = MISSING
+    video: str | None = MISSING
+    recognizer: str | None = MISSING
+    model: str | None = MISSING
+    window: float = MISSING
+    follow: bool = MISSING
+    settle: float = MISSING
+    silence: float | None = MISSING
+    timezone: str | None = MISSING
+    day_first: bool | None = MISSING
+    above: LimitsConfig = field(default_factory=LimitsConfig)
+    below: LimitsConfig = field(default_factory=LimitsConfig)
 
 
 SCHEMAS = {
@@ -226,6 +258,8 @@ SCHEMAS = {
     "inpaint": InpaintConfig,
     "flow": FlowConfig,
     "measure": MeasureConfig,
+    "train_recognizer": TrainRecognizerConfig,
+    "monitor": MonitorConfig,
 }
 CHOICES: dict[str, dict[str, type]] = {  # the groups whose options have different keys
     "reducer": {"pca": PCAConfig, "diffusion": DiffusionConfig},
@@ -246,6 +280,7 @@ for _options in CHOICES.values():
 def all_keys(command: str) -> list[str]:
     """Dotted names, to suggest in place of a mistyped one."""
     keys = OmegaConf.missing_keys(OmegaConf.structured(SCHEMAS[command]))
+    keys |= {f"{side}.{name}" for side in ("above", "below") for name in vars(LimitsConfig()) if command == "monitor"}
     for group in keys & CHOICES.keys():
         keys |= {f"{group}.{key}" for schema in CHOICES[group].values() for key in vars(schema())} | {"experiment"}
     return sorted(keys)

@@ -8,6 +8,10 @@ class FluidModelError(ValueError):
     """Bad input. The message names the cause and the cure."""
 
 
+class CannotWrite(FluidModelError):
+    """It may pass: a disk is full, or another program holds the file."""
+
+
 def check_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise FluidModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")

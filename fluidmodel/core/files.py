@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fluidmodel.core.errors import FluidModelError
+from fluidmodel.core.errors import CannotWrite, FluidModelError
 
 PathLike = str | os.PathLike[str]
 
@@ -43,6 +43,6 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise FluidModelError(
+        raise CannotWrite(
             f"Cannot write {target}: {error.strerror}. Free some space or choose another folder."
         ) from error

@@ -102,6 +102,12 @@ class VideoReader:
     def shrink(self, widest: int | None) -> None:
         self.framing = self.framing.at_width(min(self.framing.size[0], widest or self.framing.size[0]))
 
+    def part(self, start: float, seconds: float) -> "VideoReader":
+        """Another stretch of the same source, which is not opened again."""
+        other = copy(self)
+        other.start, other.stop = start, start + seconds
+        return other
+
     def brightness(self) -> "VideoReader":
         """The same stream in grey, as quickly as it can be read."""
         other = copy(self)

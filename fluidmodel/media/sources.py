@@ -1,5 +1,6 @@
 """The two places that frames come from: a video file, and a folder of images."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +18,21 @@ from fluidmodel.core.errors import FluidModelError
 from fluidmodel.media.timeline import open_container, read_timeline
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
+VIDEO_SUFFIXES: tuple[str, ...] = (
+    ".mp4",
+    ".m4v",
+    ".mov",
+    ".mkv",
+    ".webm",
+    ".avi",
+    ".ts",
+    ".mts",
+    ".m2ts",
+    ".mpg",
+    ".mpeg",
+    ".flv",
+)
+VIDEO_SUFFIXES += (".wmv", ".asf", ".3gp", ".ogv", ".mxf", ".dav", ".h264", ".264", ".h265", ".mjpeg")
 
 
 def _deinterlaced(frames: Iterator[VideoFrame]) -> Iterator[VideoFrame]:
@@ -103,10 +119,22 @@ def read_image(path: Path) -> VideoFrame:
             ) from error
 
 
+def is_shown(name: str) -> bool:
+    """Not hidden, nor a folder of previews that a file server or a zip file has left."""
+    return not name.startswith(".") and name not in ("@eaDir", "__MACOSX")
+
+
 def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """In natural order, without hidden ones."""
     files = (file for file in folder.iterdir() if file.suffix.lower() in suffixes and not file.is_dir())
-    return sorted((file for file in files if not file.name.startswith(".")), key=natural_order)
+    return sorted((file for file in files if is_shown(file.name)), key=natural_order)
+
+
+def videos_under(folder: Path) -> Iterator[Path]:
+    """In its folders too, without hidden ones. A folder that cannot be read holds none."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = filter(is_shown, list(folders))
+        yield from (Path(parent, name) for name in names if is_shown(name) and name.lower().endswith(VIDEO_SUFFIXES))
 
 
 def image_files(folder: Path) -> list[Path]:

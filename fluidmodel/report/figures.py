@@ -1,6 +1,6 @@
 """Plots and picture sheets, each returned as a (3, H, W) uint8 image."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -47,6 +47,21 @@ def embedding_plots(embeddings: Mapping[str, Tensor], fps: float) -> Tensor:
         points = axes.scatter(*path.T, c=np.arange(len(path)) / fps, s=6)
         axes.tick_params(labelsize="x-small", pad=0)
     figure.colorbar(points, ax=figure.axes, label="seconds", shrink=0.7, pad=0.08)
+    return render(figure)
+
+
+def count_table(counts: Tensor, rows: Sequence[str], columns: Sequence[str], title: str) -> Tensor:
+    """True labels down and answers across, shaded by each row's shares."""
+    side = min(16, 3.5 + 0.5 * len(rows))
+    figure = Figure(figsize=(side + 0.5, side), layout="constrained")
+    axes, shares = figure.subplots(), counts / counts.sum(1, keepdim=True).clamp_min(1)
+    axes.imshow(shares.numpy(), cmap="Blues", vmin=0, vmax=1)
+    for row, column in counts.nonzero().tolist():
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, f"{counts[row, column]}", ha="center", va="center", color=colour)
+    axes.set_xticks(range(len(columns)), [name[:24] for name in columns], rotation=45, ha="right", parse_math=False)
+    axes.set_yticks(range(len(rows)), [name[:24] for name in rows], parse_math=False)
+    axes.set(title=title, xlabel="answer", ylabel="true label")
     return render(figure)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from PIL import Image
 from torch import Tensor
@@ -20,7 +20,16 @@ from fluidmodel.core.frames import to_bytes
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
 
-_RESULTS = ("config.yaml", "metrics.json", "pictures", "tensorboard", "model.pt", "prior.pt")
+_RESULTS = (
+    "config.yaml",
+    "metrics.json",
+    "pictures",
+    "tensorboard",
+    "model.pt",
+    "prior.pt",
+    "recognizer.pt",
+    "monitor.sqlite*",
+)
 _GIF_WIDTH, _GIF_FRAMES = 660, 100
 
 
@@ -35,6 +44,11 @@ def new_folder(name: str) -> Path:
         except FileExistsError:
             continue
     return folder
+
+
+def write_metrics(folder: Path, values: Mapping[str, Any]) -> None:
+    with atomic_write(folder / "metrics.json") as scratch:
+        scratch.write_text(json.dumps(values, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
 def _to_image(picture: Tensor) -> Image.Image:
@@ -53,15 +67,21 @@ class Run:
         self.keep = False  # set once there are results that a failure should leave
         folder.mkdir(parents=True, exist_ok=True)
         self._patterns = (*_RESULTS, *outputs)
+        self._claim(config)
+
+    def _refuse_results(self) -> None:
         taken = [path.name for path in self._results()]
         if taken:
             raise FluidModelError(
-                f"{folder} already holds {taken[0]}, which is never overwritten. Choose a new output_dir."
+                f"{self.folder} already holds {taken[0]}, which is never overwritten. Choose a new output_dir."
             )
-        with (folder / "config.yaml").open("x", encoding="utf-8") as file:  # only one of two racing runs gets past
+
+    def _claim(self, config: str) -> None:
+        self._refuse_results()
+        with (self.folder / "config.yaml").open("x", encoding="utf-8") as file:  # only one of two racing runs gets past
             file.write(config)
 
-    def __enter__(self) -> "Run":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
@@ -117,8 +137,7 @@ class Run:
 
     def metrics(self, values: Mapping[str, Any]) -> None:
         """Write metrics.json, and its plain numbers to TensorBoard."""
-        with atomic_write(self.folder / "metrics.json") as scratch:
-            scratch.write_text(json.dumps(values, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+        write_metrics(self.folder, values)
         for name, value in values.items():
             if isinstance(value, int | float):
                 self.scalar(f"metrics/{name}", value)

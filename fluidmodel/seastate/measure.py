@@ -47,6 +47,21 @@ def _check_sizes(size: tuple[int, int], view: View | None, region: Tensor | None
         raise FluidModelError("region is empty. It must be True, or white, on the water.")
 
 
+def check_site(
+    size: tuple[int, int],
+    *,
+    camera: View | None,
+    metres_per_pixel: float | None,
+    region: Tensor | None,
+    light: float | None,
+    height_scale: float | None,
+) -> None:
+    """Refuse what `sea_state` would refuse of these options, for frames of (H, W)."""
+    view = _view(camera, metres_per_pixel)
+    Knowns(view is not None, light, None, height_scale)
+    _check_sizes(size, view, region)
+
+
 def _first_look(scene: Scene, region: Tensor | None, *, scaled: bool) -> SeaState:
     """The pictures, and what is wrong with them."""
     (mean, variance), clip = scene.as_given(scene.moments), scene.clip

@@ -55,14 +55,16 @@ def _small_size(height: int, width: int) -> list[int]:
     return [min(max(_SIDE, round(side * scale)), _PIXELS // _SIDE) for side in (height, width)]
 
 
+def stride_for(fps: float) -> int:
+    """Frames are skipped and not averaged, so that fast footage looks the same as slow footage of the same sea."""
+    return max(1, round(fps / _RATE))
+
+
 def pieces(
     frames: Frames, fps: float, region: Tensor | None, place: Callable[[torch.device], torch.device]
 ) -> Iterator[Piece]:
-    """Frames are skipped and not averaged, so that fast footage looks the same as slow footage of the same sea.
-
-    place: where to work, given where the frames are.
-    """
-    stride, count, waiting = max(1, round(fps / _RATE)), 0, list[Tensor]()
+    """place: where to work, given where the frames are."""
+    stride, count, waiting = stride_for(fps), 0, list[Tensor]()
     length = round(_PIECE_SECONDS * fps / stride)
 
     def piece(pictures: Tensor) -> Piece:

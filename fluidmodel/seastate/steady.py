@@ -14,16 +14,16 @@ from fluidmodel.surface.shots import find_breaks
 _PIXELS, _SAMPLES = 2**16, 48
 _MOST_TRAVEL = 0.1  # of the picture's longer side, over the clip
 _LEAST_SHAKE = 0.07  # pixels
-_LEAST_STILL, _FIXED = 0.015, 0.06  # shares of the picture: enough to steady it on, and more than a caption covers
+_LEAST_STILL, FIXED = 0.015, 0.06  # shares of the picture: enough to steady it on, and more than a caption covers
 
 
-def _detail(pictures: Tensor, sigma: float = 2.0) -> Tensor:
+def detail_of(pictures: Tensor, sigma: float = 2.0) -> Tensor:
     return pictures - smoothed(pictures[:, None], sigma)[:, 0]
 
 
-def _still(pictures: Tensor) -> Tensor:
+def still_parts(pictures: Tensor) -> Tensor:
     """Where (T, H, W) pictures keep a sharp detail that stands out from their changes."""
-    detail = _detail(pictures)
+    detail = detail_of(pictures)
     kept, changing = smoothed(torch.stack([detail.mean(0).square(), detail.var(0, correction=0)])[None], 2.0)[0]
     return pad(((kept > 2 * changing) & (kept > 2))[3:-3, 3:-3], [3] * 4)  # any slope makes a detail at the edge
 
@@ -32,7 +32,7 @@ def matches(first: Tensor, second: Tensor) -> tuple[float, Tensor]:
     """By phase correlation: how much of the detail is the same but for a shift, and that shift down and across."""
     size, device = first.shape[1:], first.device
     down, across = (torch.hann_window(side, device=device) ** 0.25 for side in size)
-    one, other = (torch.fft.rfft2(_detail(pictures) * down[:, None] * across) for pictures in (first, second))
+    one, other = (torch.fft.rfft2(detail_of(pictures) * down[:, None] * across) for pictures in (first, second))
     cross = other * one.conj()
     # The floor keeps one train of regular waves, and its rounding errors, from passing for a scene.
     cross /= cross.abs() + 0.01 * cross.abs().mean((1, 2), keepdim=True) + 1e-6
@@ -92,7 +92,7 @@ class _Aligner:
     @staticmethod
     def _shown(pictures: Tensor, factor: int) -> Tensor:
         """Free of the exposure."""
-        return _detail(smoothed(pooled(pictures, factor)[:, None], 0.7)[:, 0].add(16).log())
+        return detail_of(smoothed(pooled(pictures, factor)[:, None], 0.7)[:, 0].add(16).log())
 
     @staticmethod
     def _solver(aligned: Tensor) -> Tensor:
@@ -123,7 +123,7 @@ def steady(clip: Clip, land: Tensor) -> tuple[bool, float]:
     if len(clip.pictures) < 8:
         return False, 0.0
     samples, factor = clip.small(clip.spaced(_SAMPLES), _PIXELS), clip.factor(_PIXELS)
-    fixed = _still(samples).float().mean() > _FIXED
+    fixed = still_parts(samples).float().mean() > FIXED
     if not fixed and (
         _pans(clip)
         or find_breaks(FrameStream([picture[None, None, ::factor, ::factor] for picture in clip.pictures]), clip.fps)[0]
@@ -132,10 +132,10 @@ def steady(clip: Clip, land: Tensor) -> tuple[bool, float]:
     aligner = _Aligner(samples)
     shake = float(aligner.moves.square().sum(1).mean().sqrt()) * factor
     aligned = _moved(samples, aligner.moves)
-    if shake < _LEAST_SHAKE or (_still(aligned) * pooled(land[None], factor)[0]).mean() < _LEAST_STILL:
+    if shake < _LEAST_SHAKE or (still_parts(aligned) * pooled(land[None], factor)[0]).mean() < _LEAST_STILL:
         return False, 0.0
     # Regular waves can be aligned too. But they vanish from the plain mean, where shaken land only blurs.
-    plain, sharp = _detail(torch.stack([samples.mean(0), aligned.mean(0)]), 16.0).var((1, 2))
+    plain, sharp = detail_of(torch.stack([samples.mean(0), aligned.mean(0)]), 16.0).var((1, 2))
     if plain < 0.25 * sharp:
         return False, 0.0
     if (aligner.moves.amax(0) - aligner.moves.amin(0)).max() > _MOST_TRAVEL * max(samples.shape[1:]):

@@ -1,0 +1,3 @@
+from fluidmodel.commands.cli import main
+
+main("train_recognizer")
