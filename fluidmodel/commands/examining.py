@@ -16,6 +16,7 @@ from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import Replay
 from fluidmodel.media.reading import VideoReader
 from fluidmodel.report.log import MEASURED
+from fluidmodel.seastate.alarms import watched_period
 from fluidmodel.seastate.clip import pooled
 from fluidmodel.seastate.faults import Reference
 from fluidmodel.seastate.measure import check_site, sea_state
@@ -30,6 +31,7 @@ _BURST_EVERY, _BURST, _RUN_UP = 60, 16, 8  # seconds; frames that the surface mo
 @dataclass(frozen=True)
 class Finding:
     values: dict[str, Any]  # by the log's columns
+    watched: dict[str, Any]  # what only the alarms need
     snapshot: Tensor  # (1, H, W) uint8
 
 
@@ -94,7 +96,7 @@ class Examiner:
                     "novelty": seen.novelty,
                 }
             values["surprise"] = self._surprise(self.model, reader) if self.model else None
-        return Finding(values, tap.stills[min(tap.stills, key=lambda time: abs(time - when))])
+        return Finding(values, watched_period(state), tap.stills[min(tap.stills, key=lambda time: abs(time - when))])
 
     @staticmethod
     def _surprise(model: SurfaceModel, reader: VideoReader) -> float | None:

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass, field, replace
+from operator import itemgetter
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -84,18 +85,14 @@ class Watch:
         self.done: dict[str, Version] = {name: (size, modified) for name, size, modified in finished}
 
     def take(self, arrivals: list[Arrival], present: Collection[str]) -> None:
-        """In the order of their times, and then of their names."""
+        """In the order of their times. One that has none follows the file whose name comes before its own."""
+        arrivals = sorted(arrivals, key=lambda one: [natural_order(Path(f"{part}.x")) for part in one.name.split("/")])
         entries = [self._entry(arrival, present) for arrival in arrivals]
-        stamps = Counter(entry.stamp for entry, _ in entries)
-        problems = [problem or self._date(entry, stamps) for entry, problem in entries]
-        queue = sorted(
-            zip(arrivals, (entry for entry, _ in entries), problems, strict=True),
-            key=lambda item: (
-                item[1].time or torch.inf,
-                [natural_order(Path(f"{part}.")) for part in item[0].name.split("/")],
-            ),
-        )
-        for arrival, entry, problem in queue:
+        stamps, queue, when = Counter(entry.stamp for entry, _ in entries), [], 0.0
+        for arrival, (entry, problem) in zip(arrivals, entries, strict=True):
+            problem = self._date(entry, stamps) or problem
+            queue.append((when := entry.time or when, arrival, entry, problem))
+        for _, arrival, entry, problem in sorted(queue, key=itemgetter(0)):
             if arrival.growing or arrival.is_unchanged():
                 self._take(arrival, entry, problem)
 
@@ -184,13 +181,17 @@ class Watch:
             if pace.start is not None and entry.time > pace.start:
                 interval = entry.time - pace.start
                 allowed = self.config.silence or pace.allowed(self.config.window)
-                timed = entry.time_source != "estimate" and (self.config.silence or len(pace.intervals) > 2)
+                timed = (
+                    entry.time_source != "estimate"
+                    and not alarms.skips
+                    and (self.config.silence or len(pace.intervals) > 2)
+                )
                 if timed and interval > allowed and entry.time - pace.end > pace.seconds:  # it fell silent unwatched
                     lines += self._sound(alarms.silence(entry.time - pace.end), pace.start + allowed, number - 1)
                 pace.intervals = [*pace.intervals, interval][-_INTERVALS:]
             pace.start, pace.end, pace.seconds = entry.time, entry.time + entry.done, entry.done - start
             self.log.put("windows", row)
-            lines += self._sound(alarms.after(row, self.limits), pace.end, number)
+            lines += self._sound(alarms.after(row | finding.watched, self.limits), pace.end, number)
             self.log.put("files", vars(entry))
             self.log.query("DELETE FROM skipped WHERE file = ? AND start = ?", entry.name, start)
             self.log.keep(alarms=vars(alarms), pace=vars(pace), site=site)

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fluidmodel.seastate.faults import FAULTS
 from fluidmodel.seastate.recognizer import UNKNOWN
-from fluidmodel.seastate.result import NINETY
+from fluidmodel.seastate.result import NINETY, SeaState
 
-Window = Mapping[str, Any]  # a row of the log
+Window = Mapping[str, Any]  # a row of the log, and the values of `watched_period`
 Limits = Mapping[tuple[str, str], float]  # by "above" or "below", and the value's name
 
 NO_FILES, _UNREADABLE, _SKIPS = "no_new_files", "unreadable", 3
@@ -18,7 +20,8 @@ _IN_A_ROW = 2  # windows, to raise an alarm or to clear it
 _BAND = 0.05  # of a limit: how far back a value must come
 _SURE = 0.8  # the probability of a label that counts as a change
 _BASELINE, _LONGEST_SHIFT, _DEVIATIONS = 15, 3, 3.3  # windows; windows; standard errors
-_LEAST_SHIFTS = {"peak_period": 0.13, "direction": 20.0, "surprise": 0.5}  # of the log; degrees; nats a value
+_RANDOM = 0.6  # of a stated uncertainty. The rest is the same in each window.
+_LEAST_SHIFTS = {"period": 0.13, "direction": 20.0, "surprise": 0.5}  # of the log; degrees; nats a value
 
 
 class Signal(NamedTuple):
@@ -36,11 +39,23 @@ class Alarm(NamedTuple):
     message: str
 
 
+def watched_period(state: SeaState) -> dict[str, float | None]:
+    """In a short window, the spectrum's steep low edge scatters a third less than its peak. Foam may hide it."""
+    if state.apparent_period is None or state.brightness is None:
+        return {"period": None}
+    frequencies, power = (part.cpu().numpy() for part in state.brightness)
+    kept = (frequencies > 0.03) & (frequencies < 5 / state.apparent_period)
+    shares = power[kept].cumsum() / power[kept].sum()
+    edge = math.exp(-np.interp([0.02, 0.05, 0.1], shares, np.log(frequencies[kept] + frequencies[0] / 2)).mean())
+    period = edge / 1.1 if 0.8 < edge / state.apparent_period < 1.8 else state.apparent_period
+    return {"period": period, "period_uncertainty": state.uncertainty["apparent_period"]}
+
+
 def _offsets(name: str, values: list[float]) -> list[float]:
     """From the first, on a scale where equal shifts count alike."""
     if name == "direction":
         return [(value - values[0] + 180) % 360 - 180 for value in values]
-    return [math.log(value / values[0]) if name == "peak_period" else value - values[0] for value in values]
+    return [math.log(value / values[0]) if name == "period" else value - values[0] for value in values]
 
 
 def _shifted(name: str, values: list[float], doubts: list[float], count: int) -> bool:
@@ -49,7 +64,7 @@ def _shifted(name: str, values: list[float], doubts: list[float], count: int) ->
     before, recent = offsets[:-count], offsets[-count:]
     middle, size = fmean(before), len(before)
     # Until there are windows enough to show their scatter, the stated uncertainties stand in for it.
-    stated = fmean(doubts) / NINETY / (fmean(values) if name == "peak_period" else 1)
+    stated = _RANDOM * fmean(doubts) / NINETY / (fmean(values) if name == "period" else 1)
     scatter = math.sqrt((3 * stated**2 + (size - 1) * (stdev(before) if size > 1 else 0) ** 2) / (size + 2))
     shift = fmean(recent) - middle
     needed = max(_LEAST_SHIFTS[name], _DEVIATIONS * scatter * math.sqrt(1 / count + 1 / size))
@@ -138,7 +153,7 @@ class Alarms:
             if _shifted(name, values, doubts, count):
                 self.recent[name] = kept[-count:]
                 if name != "surprise" or values[-1] > values[-count - 1]:
-                    return f"{name} went from {values[-count - 1]:.3g} to {values[-1]:.3g}."
+                    return f"The {name} went from about {values[-count - 1]:.3g} to {values[-1]:.3g}."
                 break
         return None
 

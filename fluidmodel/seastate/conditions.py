@@ -10,7 +10,7 @@ from torch import Tensor
 from fluidmodel.seastate.excerpts import FOLDS, Excerpts
 from fluidmodel.seastate.motion import likeness
 
-_USUAL_SCATTER, _USUAL_WEIGHT = 0.04, 0.1  # a deviation to assume, and how many excerpts that is worth
+_USUAL_SCATTER, _USUAL_WEIGHT = 0.12, 0.1  # a deviation to assume, and how many excerpts that is worth
 _LEAST_SCATTER = 0.015  # even for a tank's regular waves
 _LASTING = 1.0  # of an excerpt's variance: differences between clips that no length averages away
 _NUISANCE, _FORGIVEN = 0.1, 0.01  # weights of the shifts, in the likelihood and in the novelty
@@ -25,7 +25,7 @@ class Conditions:
     means: Tensor  # (labels, D)
     counts: Tensor  # (labels,) independent excerpts behind each
     scatter: Tensor  # (D, D) W: the covariance of an excerpt about its condition's mean
-    shifts: Tensor  # (labels, 4, D)
+    shifts: Tensor  # (labels, S, D)
     temperature: float  # what log-likelihoods are divided by
 
     @classmethod
@@ -48,7 +48,9 @@ class Conditions:
             for number, (label, part) in enumerate(zip(labels, held, strict=True)):
                 logits = model.log_likelihoods(part.spectra, label.span) / _LOG_TEMPERATURES.exp()[:, None, None]
                 posterior += logits.log_softmax(2)[..., number].sum(1) * label.count / len(label.starts)
-        return cls.fit(labels, float((posterior.softmax(0) @ _LOG_TEMPERATURES).exp()))
+        # Parts of one clip are more alike than two clips are, so they make a model about twice too sure.
+        single = sum(bool(label.clips[0] == label.clips[-1]) for label in labels) / len(labels)
+        return cls.fit(labels, (1 + single) * float((posterior.softmax(0) @ _LOG_TEMPERATURES).exp()))
 
     def within(self, size: int) -> Self:
         """The marginal model of the first `size` values, for footage too slow to show the rest."""

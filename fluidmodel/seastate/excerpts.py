@@ -22,7 +22,7 @@ class Excerpts:
     spectra: Tensor  # (n, D)
     starts: Tensor  # (n,) seconds
     clips: Tensor  # (n,) the number of each one's clip
-    shifts: Tensor  # (4, D): what another camera or light does to a spectrum
+    shifts: Tensor  # (S, D): what another camera, light or coast does to a spectrum
 
     def __getitem__(self, chosen: Tensor) -> Self:
         return replace(self, spectra=self.spectra[chosen], starts=self.starts[chosen], clips=self.clips[chosen])

@@ -88,7 +88,7 @@ def pieces(
 
 
 def disturbed(piece: Piece, generator: torch.Generator) -> Iterator[Piece]:
-    """The same water through a noisier, a softer and an overexposed camera, and under another tone curve."""
+    """The same water through a noisier, a softer and an overexposed camera, under another tone curve, and in part."""
     pictures = piece.pictures
     grain = torch.randn(pictures.shape, generator=generator).to(pictures.device)
     for changed in (
@@ -98,6 +98,9 @@ def disturbed(piece: Piece, generator: torch.Generator) -> Iterator[Piece]:
         (pictures - pictures.min() / 2).abs() ** 1.5,
     ):
         yield replace(piece, pictures=changed)
+    rows = piece.water.sum(1).cumsum(0) / piece.water.sum()
+    for kept in (rows > 0.3, rows < 0.7):
+        yield replace(piece, pictures=pictures * kept[:, None])
 
 
 def _waves(changes: Tensor, variance: Tensor) -> Tensor:
@@ -125,12 +128,18 @@ TEXTURE, SHORT_WAVES, LONG_WAVES = Aspect(3, _texture, 0.03), Aspect(3, _waves, 
 
 
 def _changes(excerpts: Tensor) -> Tensor:
-    """(n, T, h, w) less each one's mean picture, and less the flicker of exposure that its stillest parts show."""
-    mean = excerpts.mean(1, keepdim=True)
-    changes = excerpts - mean
-    weights = mean / (changes.square().mean(1, keepdim=True) + 1e-6 * mean.square() + 1e-12)
-    gains = changes.flatten(2) @ weights.flatten(2).mT / ((mean * weights).sum((2, 3), keepdim=True)[..., 0] + 1e-12)
-    return changes.addcmul_(gains[..., None], mean, value=-1)
+    """(n, T, h, w) less each one's mean picture, and less any flicker of exposure, which would show the scenery."""
+    mean = excerpts.flatten(2).mean(1, keepdim=True)
+    changes = excerpts.flatten(2) - mean
+    left = variance = changes.square().mean(1, keepdim=True)
+    for _ in range(4):  # the gains come from what they explain best: the land
+        weights = mean / (left + 1e-6 * mean.square() + 1e-12)
+        gains = changes @ weights.mT / (mean @ weights.mT + 1e-12)
+        explained = mean * (2 * gains.mT @ changes - gains.mT @ gains * mean) / changes.shape[1]
+        left = (variance - explained).clamp_min(0)
+    flickers = (left < 0.1 * variance).float().mean(2, keepdim=True) > 0.05
+    gains *= flickers
+    return changes.addcmul_(gains, mean, value=-1).div_((1 + gains).clamp_min(0.2)).view_as(excerpts)
 
 
 @cache

@@ -49,7 +49,8 @@ def _judge(models: list[Conditions], spectra: list[Tensor], seconds: float) -> t
     best, novelties = probabilities.argmax(1), torch.empty_like(probabilities[:, 0])
     for label in best.unique().tolist():
         novelties[best == label] = familiar.novelties(spectra[0][best == label], seconds, label)
-    return probabilities, novelties
+    # Footage that is too slow for some bands folds them into the others, so it is allowed to stray farther.
+    return probabilities, novelties * spectra[0].shape[1] / models[0].means.shape[1]
 
 
 def _confusion(training: list[list[Excerpts]], models: list[Conditions]) -> Tensor:

@@ -51,7 +51,9 @@ def _pans(clip: Clip) -> bool:
     for lag in (lag for lag in (1, 4, 16, 64, 256, 1024) if lag < count / 2):
         numbers = clip.spaced(11, lag)
         match, shift = matches(clip.small(numbers, _PIXELS), clip.small(numbers + lag, _PIXELS))
-        if lag > 1 and match > max(0.2, 0.6 * before if lag == 4 else 0):
+        # Groups of short waves, seen from above, match by up to 0.25 after a second. They move only a little by then.
+        least = 0.35 if lag == 4 and shift.abs().max() < 0.05 * math.sqrt(_PIXELS) else 0.2
+        if lag > 1 and match > max(least, 0.6 * before if lag == 4 else 0):
             travel = (float(shift.float().norm()) - 1) * count / lag
         elif lag > 4:
             break
