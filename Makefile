@@ -18,8 +18,8 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[bench]"
-	for job in gradient restoration_sizes; do $(BIN)/python benchmarks/$$job.py || exit; done
-	for job in reduction forecast simulation restoration flow sea_state commands; do $(BIN)/python benchmarks/$$job.py $(DATA) || exit; done
+	for job in gradient restoration_sizes monitor; do $(BIN)/python benchmarks/$$job.py || exit; done
+	for job in reduction forecast simulation restoration flow sea_state recognition commands; do $(BIN)/python benchmarks/$$job.py $(DATA) || exit; done
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

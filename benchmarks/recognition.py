@@ -14,7 +14,7 @@ from torch.nn.functional import avg_pool2d
 import fluidmodel as fm
 
 FPS, TRAINING_CLIPS, TEST_CLIPS = 5, 5, 30
-PERIODS = {"short": (4, 5, 6.25), "long": (6.4, 8, 10)}
+PERIODS = {"short": (4, 5, 6.25), "middle": (5, 6.25, 7.8), "long": (6.4, 8, 10)}
 LIGHTS = {
     "as trained": lambda frames: frames,
     "half as bright": lambda frames: (frames * 0.5).round().byte(),
@@ -86,7 +86,8 @@ def scored(recognizer, tests):
 
 def built_in(name, width):
     seas = {f"{period} s, {direction}°": (period, direction) for period in PERIODS[name] for direction in (20, 50)}
-    training = {label: [filmed(sea, 60, seed, width) for seed in range(TRAINING_CLIPS)] for label, sea in seas.items()}
+    footage = {label: [filmed(sea, 60, seed, width) for seed in range(12)] for label, sea in seas.items()}
+    training = {label: clips[:TRAINING_CLIPS] for label, clips in footage.items()}
     tests = [(label, filmed(sea, 10, 50 + seed, width)) for label, sea in seas.items() for seed in range(TEST_CLIPS)]
     header(f"periods {PERIODS[name]}, {width} px", "right", "mean probability", "unknown", "ms a clip")
     start = time.perf_counter()
@@ -96,12 +97,12 @@ def built_in(name, width):
         row(f"10 s, {light}", *scored(recognizer, [(label, change(clip)) for label, clip in tests]))
     for seconds in (5, 3):
         row(f"{seconds} s", *scored(recognizer, [(label, clip[: seconds * FPS]) for label, clip in tests]))
-    for other in (96, 2 * width):
-        clips = [(label, filmed(sea, 10, 80 + seed, other)) for label, sea in seas.items() for seed in range(10)]
-        row(f"10 s, {other} px", *scored(recognizer, clips))
-    for count in (1, 3):
-        fewer = fm.Recognizer().fit({label: clips[:count] for label, clips in training.items()}, FPS)
-        row(f"10 s, trained on {count} min", *scored(fewer, tests))
+    for size in (96, 2 * width):
+        clips = [(label, filmed(sea, 10, 80 + seed, size)) for label, sea in seas.items() for seed in range(10)]
+        row(f"10 s, {size} px", *scored(recognizer, clips))
+    for count in (1, 3, 12):
+        other = fm.Recognizer().fit({label: clips[:count] for label, clips in footage.items()}, FPS)
+        row(f"10 s, trained on {count} min", *scored(other, tests))
     for order in (5, 10, 20):
         peer, start = Martin(order).fit(training, 10 * FPS), time.perf_counter()
         right = np.mean([peer.predict(clip) == label for label, clip in tests])

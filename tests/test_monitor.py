@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 from contextlib import closing
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -132,30 +131,27 @@ def test_the_surprise_rises_on_footage_that_the_model_does_not_expect(model, sea
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
 def test_stopped_at_any_write_it_ends_with_the_same_log(site, undisturbed, monkeypatch, failure):
-    """Each run gets one write further than the last did, unless that one logged something."""
-    allowed, calls = 0, count()
+    """Each run is allowed one more write than the last."""
+    writes = stops = 0
 
     def failing(function):
         def wrapped(*arguments, **named):
-            if next(calls) >= allowed:
+            nonlocal writes
+            if (writes := writes + 1) > stops:
                 raise failure
             return function(*arguments, **named)
 
         return wrapped
 
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            Log,
-            "keep" if isinstance(failure, OSError) else "put",
-            failing(getattr(Log, "keep" if isinstance(failure, OSError) else "put")),
-        )
-        patch.setattr(os, "fsync", failing(os.fsync))
-        for allowed in (0, 2, 5, 6, 7, 8, 10, 12, 14):  # noqa: B007
-            calls = count()
-            with pytest.raises(SystemExit):
-                monitor("window=12", "above.peak_period=1", folder=site)
-    for _ in range(2):
-        monitor("window=12", "above.peak_period=1", folder=site)
+    monkeypatch.setattr(Log, "keep", failing(Log.keep))  # the last step of a transaction
+    monkeypatch.setattr(os, "fsync", failing(os.fsync))
+    while True:
+        try:
+            monitor("window=12", "above.peak_period=1", folder=site)
+            break
+        except SystemExit:
+            writes, stops = 0, stops + 1
+    assert stops > 10
     assert content("out") == undisturbed
     assert list(map(len, undisturbed[0])) == [5, 3, 1]
 

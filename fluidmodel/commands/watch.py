@@ -85,13 +85,14 @@ class Watch:
         self.done: dict[str, Version] = {name: (size, modified) for name, size, modified in finished}
 
     def take(self, arrivals: list[Arrival], present: Collection[str]) -> None:
-        """In the order of their times. One that has none follows the file whose name comes before its own."""
+        """In the order of their times. One that has none follows those whose names come before its own."""
         arrivals = sorted(arrivals, key=lambda one: [natural_order(Path(f"{part}.x")) for part in one.name.split("/")])
         entries = [self._entry(arrival, present) for arrival in arrivals]
-        stamps, queue, when = Counter(entry.stamp for entry, _ in entries), [], 0.0
+        stamps, queue, latest = Counter(entry.stamp for entry, _ in entries), [], 0.0
         for arrival, (entry, problem) in zip(arrivals, entries, strict=True):
             problem = self._date(entry, stamps) or problem
-            queue.append((when := entry.time or when, arrival, entry, problem))
+            latest = max(latest, entry.time or 0)
+            queue.append((entry.time or latest, arrival, entry, problem))
         for _, arrival, entry, problem in sorted(queue, key=itemgetter(0)):
             if arrival.growing or arrival.is_unchanged():
                 self._take(arrival, entry, problem)
