@@ -151,7 +151,7 @@ def flow_paths(device, width):
 
 
 def sea_paths(device, width):
-    """The same for the sea state. The error is the largest relative change from the CPU's result."""
+    """The same for the sea state and the recognizer. The error is the largest relative change from the CPU's result."""
     for camera in ("plan", "oblique"):
         sea = fm.synthetic_sea(200, peak_period=6, depth=6, camera=camera, width=width // 2, fps=2, device=device)
 
@@ -162,6 +162,22 @@ def sea_paths(device, width):
 
         error = lambda x, sea=sea, figures=figures: float((x / figures(sea.frames.cpu()) - 1).abs().max())  # noqa: E731
         yield f"sea_state, {camera}", lambda sea=sea, figures=figures: figures(sea.frames), error, 0.02
+
+    seas = {
+        f"{period}": fm.synthetic_sea(60, peak_period=period, width=width, fps=5, device=device) for period in (3, 5)
+    }
+    clip = fm.synthetic_sea(10, peak_period=4, width=width, fps=5, seed=1).frames
+
+    def recognised(place):
+        result = (
+            fm.Recognizer()
+            .fit({name: sea.frames.to(place) for name, sea in seas.items()}, 5)
+            .predict(clip.to(place), 5)
+        )
+        return torch.tensor([1 + result.probabilities["3"], result.novelty])
+
+    error = lambda x: float((x / recognised("cpu") - 1).abs().max())  # noqa: E731
+    yield "fit a Recognizer on 2 minutes, and predict", lambda: recognised(device), error, 0.02
 
 
 def main():

@@ -337,3 +337,8 @@ def test_streams_and_types_agree_and_long_clips_shrink(tower, monkeypatch):
 def test_bad_arguments_are_refused(tower, options, cause):
     with pytest.raises(fm.FluidModelError, match=cause):
         fm.sea_state(tower.frames[:20], **{"fps": 2, **options})
+
+
+def test_groups_of_short_waves_seen_from_above_are_no_pan():
+    sea = fm.synthetic_sea(30, peak_period=5, camera="plan", width=96, fps=10, gray=True, seed=3)
+    assert fm.sea_state(sea).peak_period == pytest.approx(5, rel=0.15)

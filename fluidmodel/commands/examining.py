@@ -65,13 +65,15 @@ class Examiner:
         self._size: tuple[int, int] | None = None
 
     def prepare(self, reader: VideoReader, size: tuple[int, int]) -> VideoReader:
-        """The reader at the site's picture size. The settings are checked against that size, once."""
+        """A region or a calibration holds for the site's picture size, so the reader is given that size."""
+        config = self.config
+        if not (config.region or config.metres_per_pixel or config.control_points or config.camera.height):
+            size = reader.framing.size
         if self._size != size:
-            config = self.config
             self._site = {"camera": camera_of(config, size)[0], "region": region_of(config.region, size)}
             self._site |= {key: getattr(config, key) for key in ("metres_per_pixel", "light", "height_scale")}
             check_site(size[::-1], **self._site)
-            if self.model and reader.framing.size == size:
+            if self.model and self._size is None and reader.framing.size == size:
                 framed_for(self.model.views[0], reader)
             self._size = size
         reader.framing = replace(reader.framing, size=size)

@@ -104,9 +104,8 @@ class Watch:
         try:
             entry.mark, entry.stamp = identify(arrival.path, self.clock)
         except (FluidModelError, ValueError) as error:
-            return replace(
-                Entry(*rows[0]), size=entry.size, modified=entry.modified, finished=False
-            ) if rows else entry, str(error)
+            known = Entry(*rows[0]) if rows else entry
+            return replace(known, size=entry.size, modified=entry.modified, finished=False), str(error)
         rows = [row for row in rows if row["mark"] == entry.mark and row["stamp"] in (None, entry.stamp)]
         same = self.log.query(
             "SELECT * FROM files WHERE mark = ? AND size = ? AND modified = ?", entry.mark, *arrival.version

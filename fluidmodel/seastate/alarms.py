@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from statistics import fmean, stdev
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +19,9 @@ NO_FILES, _UNREADABLE, _SKIPS = "no_new_files", "unreadable", 3
 _IN_A_ROW = 2  # windows, to raise an alarm or to clear it
 _BAND = 0.05  # of a limit: how far back a value must come
 _SURE = 0.8  # the probability of a label that counts as a change
-_BASELINE, _LONGEST_SHIFT, _DEVIATIONS = 15, 3, 3.3  # windows; windows; standard errors
+_BASELINE, _ERRORS = 20, {2: 4.4, 3: 2.8}  # windows; and the standard errors that make a step of so many windows
 _RANDOM = 0.6  # of a stated uncertainty. The rest is the same in each window.
-_LEAST_SHIFTS = {"period": 0.13, "direction": 20.0, "surprise": 0.5}  # of the log; degrees; nats a value
+_LEAST_SHIFTS = {"period": 0.11, "direction": 20.0, "surprise": 0.5}  # of the log; degrees; nats a value
 
 
 class Signal(NamedTuple):
@@ -62,13 +62,14 @@ def _shifted(name: str, values: list[float], doubts: list[float], count: int) ->
     """Whether the last `count` values all stand to one side of those before, by more than their scatter allows."""
     offsets = _offsets(name, values)
     before, recent = offsets[:-count], offsets[-count:]
-    middle, size = fmean(before), len(before)
+    middle, size = median(before), len(before)
     # Until there are windows enough to show their scatter, the stated uncertainties stand in for it.
-    stated = _RANDOM * fmean(doubts) / NINETY / (fmean(values) if name == "period" else 1)
-    scatter = math.sqrt((3 * stated**2 + (size - 1) * (stdev(before) if size > 1 else 0) ** 2) / (size + 2))
-    shift = fmean(recent) - middle
-    needed = max(_LEAST_SHIFTS[name], _DEVIATIONS * scatter * math.sqrt(1 / count + 1 / size))
-    return abs(shift) > needed and all((value - middle) / shift > 0.5 for value in recent)
+    stated = _RANDOM * fmean(doubts[:size]) / NINETY / (median(values[:size]) if name == "period" else 1)
+    seen = 1.25 * fmean(abs(value - middle) for value in before)
+    scatter = math.sqrt((5 * stated**2 + size * seen**2) / (size + 4))
+    shift = fmean(sorted((value - middle for value in recent), key=abs)[:-1])  # the farthest may be a wild one
+    needed = max(_LEAST_SHIFTS[name], _ERRORS[count] * scatter * math.sqrt(1 / count + 1 / size))
+    return abs(shift) > needed and all((value - middle) / shift > 0.3 for value in recent)
 
 
 @dataclass
@@ -147,11 +148,11 @@ class Alarms:
 
     def _shift(self, name: str, window: Window) -> str | None:
         pair = [window[name], window.get(f"{name}_uncertainty") or 0.0]
-        kept = self.recent[name] = [*self.recent.get(name, []), pair][-_BASELINE - _LONGEST_SHIFT :]
+        kept = self.recent[name] = [*self.recent.get(name, []), pair][-_BASELINE - max(_ERRORS) :]
         values, doubts = map(list, zip(*kept, strict=True))
-        for count in range(_IN_A_ROW, min(_LONGEST_SHIFT, len(kept) - 2) + 1):
-            if _shifted(name, values, doubts, count):
-                self.recent[name] = kept[-count:]
+        for count in _ERRORS:
+            if len(kept) >= count + 2 and _shifted(name, values, doubts, count):
+                self.recent[name] = []  # these stand out, perhaps by chance, so they are no measure of the new level
                 if name != "surprise" or values[-1] > values[-count - 1]:
                     return f"The {name} went from about {values[-count - 1]:.3g} to {values[-1]:.3g}."
                 break

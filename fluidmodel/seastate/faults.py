@@ -155,7 +155,8 @@ class Reference:
         if self._has_land():
             return shares["sharpness"] < _FADED
         blurred = shares["ripple"] < _FADED * min(1, shares["swell"]) and levels["swell"] > 0.004
-        return blurred or (shares["contrast"] < _FADED and levels["ripple"] < 0.008)
+        plain = levels["ripple"] > 0.008  # the waves still show well, as when the sun's glitter goes
+        return blurred or shares["contrast"] < (0.7 * _FADED if plain else _FADED)
 
     def _allowed_misfit(self, pictures: Tensor, levels: dict[str, float]) -> float:
         """On open water only the sky's reflection stays put. Waves leave their mark on it, and so does the wind."""
