@@ -1,6 +1,6 @@
 """The seeded seas that `sea_state` is scored on. Seeds from 1000 up are for tuning, and 0 to 29 for the score."""
 
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import av
 import numpy as np
@@ -32,13 +32,13 @@ def drawn(seed):
 
 
 def compress(path, frames, fps):
-    """(H, W) arrays as H.264 at the encoder's usual quality, with a key frame every 10 s."""
+    """(H, W) or (H, W, 3) arrays as H.264 at the encoder's usual quality, with a key frame every 10 s."""
     with av.open(str(path.with_suffix(".part")), "w", "mp4") as container:
         stream = container.add_stream("libx264", fps, {"crf": "23", "preset": "veryfast", "g": str(10 * fps)})
         for index, frame in enumerate(frames):
             if index == 0:
-                stream.codec_context.height, stream.codec_context.width = frame.shape
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
+                stream.codec_context.height, stream.codec_context.width = frame.shape[:2]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray" if frame.ndim == 2 else "rgb24")))
         container.mux(stream.encode())
     path.with_suffix(".part").rename(path)
 
@@ -51,11 +51,20 @@ def filmed(seed, folder):
     return path, fm.synthetic_sea(1, **options).truth
 
 
-def long_video(folder):
-    """Ten minutes of 640 × 360, rendered at 3 frames a second and blended up to 30."""
-    path = folder / "long.mp4"
+def blended(path, count, **options):
+    """`count` frames at 30 a second. They are rendered at 3 a second and blended, or it would take an hour."""
+
+    def keys():
+        for first in range(0, count // 10 + 2, 320):
+            sea = fm.synthetic_sea(min(320, count // 10 + 2 - first) / 3, start=first / 3, fps=3, **options)
+            yield from sea.frames.permute(0, 2, 3, 1).squeeze(3).contiguous()
+
     if not path.exists():
-        frames = fm.synthetic_sea(600.4, width=640, fps=3, gray=True, depth=10, peak_period=6).frames[:, 0]
-        blends = (one.float().lerp(other.float(), step / 10) for one, other in pairwise(frames) for step in range(10))
-        compress(path, (blend.round().byte().numpy() for blend in blends), 30)
+        blends = (one.float().lerp(other.float(), step / 10) for one, other in pairwise(keys()) for step in range(10))
+        compress(path, (blend.round().byte().numpy() for blend in islice(blends, count)), 30)
     return path
+
+
+def long_video(folder):
+    """Ten minutes of 640 × 360."""
+    return blended(folder / "long.mp4", 18_000, width=640, gray=True, depth=10, peak_period=6)

@@ -234,6 +234,45 @@ def test_files_that_are_touched_moved_or_overwritten(short):
     assert column("file") == ["a.mp4", "archive/a.mp4"]
 
 
+def test_rotated_names_and_a_name_that_is_used_again(short):
+    write("camera/clip.mp4", short)
+    monitor()
+    os.rename("camera/clip.mp4", "camera/clip.1.mp4")
+    os.utime("camera/clip.1.mp4")
+    for number in range(3):
+        os.utime(write("camera/clip.mp4", short * 0), (1.9e9 + number,) * 2)
+        monitor()
+    assert column("fault") == [None, "dark", "dark", "dark"]
+    for number in range(3):
+        Path("camera/clip.mp4").write_bytes(b"x" * (9 - number))
+        monitor()
+    assert "unreadable" in metrics("out")["active_alarms"]
+
+
+def test_a_file_that_is_renamed_once_it_is_whole():
+    whole = write("whole.mkv", water(20), g="5").read_bytes()
+    Path("camera").mkdir()
+    Path("camera/rec.mkv").write_bytes(whole[: int(0.7 * len(whole))])
+    monitor("window=5")
+    Path("camera/rec.mkv").rename("camera/done.mkv").write_bytes(whole)
+    monitor("window=5")
+    assert column("start") == [0, 5, 10, 15]
+
+
+def test_a_blackout_is_a_fault_and_a_stub_and_a_late_file_are_none(short):
+    blackout = water(30)
+    blackout[60:70] = 0
+    for clips in (
+        {"1200": short, "1201": short[:1], "1202": short, "1203": short},
+        {"1100": short},
+        {"1204": blackout},
+    ):
+        for name, frames in clips.items():
+            write(f"camera/20270104_{name}.mp4", frames)
+        monitor()
+    assert table("SELECT window_id, name FROM alarms") == [(6, "dark")]
+
+
 def test_times_come_from_the_metadata_or_the_name(short):
     for name, made in [
         ("20270104_120000", "10:00"),

@@ -176,7 +176,8 @@ BLANK = torch.zeros(15, 1, 32, 32)
         ({"Unknown": BLANK}, 5, "Rename"),
         ({3: BLANK}, 5, "text"),
         ({"a": []}, 5, "no clips"),
-        ({"a": [BLANK, BLANK[:5]]}, 5, "Clip 2 of 'a' is too short"),
+        ({"a": [BLANK + torch.arange(15).view(-1, 1, 1, 1) / 15, BLANK[:5]]}, 5, "Clip 2 of 'a' is too short"),
+        ({"a": BLANK}, 5, "Clip 1 of 'a' is blank"),
         ({"a": BLANK}, None, "fps"),
         ({"a": BLANK}, 0.5, "frames a second"),
         ({"a": BLANK[:, 0]}, 5, "shape"),
@@ -202,6 +203,9 @@ def test_the_command_learns_from_folders_and_reports_held_out_footage(training, 
     assert heading == ["label", "'=cross", "chop", "swell", "unknown"]
     assert [list(map(int, row[1:])) for row in rows] == metrics("out")["confusion"]
     assert "held-out excerpts of 3 s" in capsys.readouterr().out
+    for inside in ("data/run", "data/chop/run"):
+        run("train_recognizer", "data=data", f"output_dir={inside}")
+        assert metrics(inside)["labels"] == ["=cross", "chop", "swell"]
     (tmp_path / "data" / "empty").mkdir()
     with pytest.raises(SystemExit, match="empty holds no video"):
         run("train_recognizer", "data=data")

@@ -85,12 +85,14 @@ class Examiner:
         state = sea_state(Replay(tap.blocks), reader.fps, device=self.device, **self._site)
         small, fps = torch.cat(tap.small), reader.fps / tap.stride
         calibrated = any(self._site[key] is not None for key in ("camera", "region", "metres_per_pixel"))
-        fault, when = reference.check(small, fps, calibrated=calibrated)
-        values: dict[str, Any] = dict.fromkeys((*MEASURED, "flags", "label", "surprise")) | {"fault": fault}
-        if fault is None:
+        stub = len(small) / fps < 0.9 * LEAST_SECONDS  # too short to tell a frozen picture from a calm
+        fault, when = (None, 0) if stub else reference.check(small, fps, calibrated=calibrated)
+        values: dict[str, Any] = dict.fromkeys((*MEASURED, "label", "surprise"))
+        values |= {"fault": fault, "flags": "too_short" if stub else None}
+        if fault is None and not stub:
             values |= {name: getattr(state, name) for name in MEASURED} | {"flags": " ".join(state.flags)}
             values |= {f"{name}_uncertainty": state.uncertainty.get(name) for name in MEASURED}
-            if self.recognizer and fps >= LEAST_FPS and len(small) / fps >= 0.9 * LEAST_SECONDS:
+            if self.recognizer and fps >= LEAST_FPS:
                 seen = self.recognizer.predict(small[:, None], fps)
                 values |= {
                     "label": seen.label,
@@ -98,7 +100,8 @@ class Examiner:
                     "novelty": seen.novelty,
                 }
             values["surprise"] = self._surprise(self.model, reader) if self.model else None
-        return Finding(values, watched_period(state), tap.stills[min(tap.stills, key=lambda time: abs(time - when))])
+        snapshot = tap.stills[min(tap.stills, key=lambda time: abs(time - when))]
+        return Finding(values, watched_period(state) | {"stub": stub}, snapshot)
 
     @staticmethod
     def _surprise(model: SurfaceModel, reader: VideoReader) -> float | None:

@@ -86,7 +86,7 @@ def _keep_watch(watch: Watch, inbox: Inbox, *, follow: bool) -> None:
         arrivals = inbox.look(watch.done)
         pause = max(_POLL, 10 * (time.monotonic() - began))  # a folder of years takes a while to list
         try:
-            watch.take(arrivals, inbox.names)
+            watch.take(arrivals, inbox.present)
             if follow and not arrivals:
                 watch.check_silence(time.monotonic() - inbox.last_change)
         except CannotWrite as error:

@@ -10,7 +10,7 @@ from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.files import atomic_write, existing_path
 from fluidmodel.media.inbox import printable
 from fluidmodel.media.reading import VideoReader
-from fluidmodel.media.sources import IMAGE_SUFFIXES, files_in, is_shown, natural_order, videos_under
+from fluidmodel.media.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES, files_in, is_shown, natural_order, videos_under
 from fluidmodel.report.exports import write_rows
 from fluidmodel.report.figures import count_table
 from fluidmodel.report.run import Run
@@ -19,8 +19,17 @@ from fluidmodel.seastate.recognizer import UNKNOWN, Recognizer
 OUTPUTS = ("confusion.csv",)
 
 
+def _holds_runs(folder: Path) -> bool:
+    """A run's own folder, or one with nothing but such folders."""
+    if (folder / "config.yaml").is_file() and not files_in(folder, VIDEO_SUFFIXES):
+        return True
+    inside = [path for path in folder.iterdir() if is_shown(path.name)]
+    return bool(inside) and all((path / "config.yaml").is_file() for path in inside)
+
+
 def _folders(parent: Path) -> list[Path]:
-    return sorted((path for path in parent.iterdir() if path.is_dir() and is_shown(path.name)), key=natural_order)
+    folders = (path for path in parent.iterdir() if path.is_dir() and is_shown(path.name))
+    return sorted((folder for folder in folders if not _holds_runs(folder)), key=natural_order)
 
 
 def _clips(label: Path, fps: float | None) -> list[VideoReader]:
@@ -34,7 +43,7 @@ def _clips(label: Path, fps: float | None) -> list[VideoReader]:
 
 def run(config: TrainRecognizerConfig, report: Run, device: torch.device) -> list[str]:
     data = existing_path(config.data)
-    folders = [folder for folder in _folders(data) if not report.folder.is_relative_to(folder)] if data.is_dir() else []
+    folders = _folders(data) if data.is_dir() else []
     if not folders:
         raise FluidModelError(f"{data} must hold a folder for each label, such as calm/ and swell/, with its clips.")
     clips = {printable(folder.name): _clips(folder, config.fps) for folder in folders}

@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from operator import itemgetter
 from pathlib import Path
@@ -41,6 +42,10 @@ class Entry:
     time_source: str = "estimate"
     done: float = 0.0  # seconds
     finished: bool = False
+
+    @property
+    def version(self) -> Version:
+        return self.size, self.modified
 
 
 @dataclass
@@ -84,7 +89,7 @@ class Watch:
         finished = log.query("SELECT name, size, modified FROM files WHERE finished")
         self.done: dict[str, Version] = {name: (size, modified) for name, size, modified in finished}
 
-    def take(self, arrivals: list[Arrival], present: Collection[str]) -> None:
+    def take(self, arrivals: list[Arrival], present: Mapping[str, Version]) -> None:
         """In the order of their times. One that has none follows those whose names come before its own."""
         arrivals = sorted(arrivals, key=lambda one: [natural_order(Path(f"{part}.x")) for part in one.name.split("/")])
         entries = [self._entry(arrival, present) for arrival in arrivals]
@@ -97,23 +102,38 @@ class Watch:
             if arrival.growing or arrival.is_unchanged():
                 self._take(arrival, entry, problem)
 
-    def _entry(self, arrival: Arrival, present: Collection[str]) -> tuple[Entry, str | None]:
+    def _entry(self, arrival: Arrival, present: Mapping[str, Version]) -> tuple[Entry, str | None]:
         """A file that has grown, or was renamed or moved, goes on from where it was."""
-        rows = self.log.query("SELECT * FROM files WHERE name = ?", arrival.name).fetchall()
         entry = Entry(arrival.name, *arrival.version)
         try:
             entry.mark, entry.stamp = identify(arrival.path, self.clock)
         except (FluidModelError, ValueError) as error:
-            known = Entry(*rows[0]) if rows else entry
+            known = self._before(entry) or entry
             return replace(known, size=entry.size, modified=entry.modified, finished=False), str(error)
-        rows = [row for row in rows if row["mark"] == entry.mark and row["stamp"] in (None, entry.stamp)]
-        same = self.log.query(
-            "SELECT * FROM files WHERE mark = ? AND size = ? AND modified = ?", entry.mark, *arrival.version
-        )
-        for row in rows or [row for row in same if row["name"] not in present]:
-            if row["done"]:
-                entry.time, entry.time_source, entry.done = row["time"], row["time_source"], row["done"]
+        likeliest = "SELECT * FROM files WHERE mark = ? AND done ORDER BY name != ?, modified != ?, rowid DESC LIMIT 20"
+        rows = self.log.query(likeliest, entry.mark, entry.name, entry.modified)
+        for known in (Entry(*row) for row in rows.fetchall()):
+            if known.stamp in (None, entry.stamp) and self._continues(entry, known, present):
+                return replace(entry, time=known.time, time_source=known.time_source, done=known.done), None
         return entry, None
+
+    def _before(self, entry: Entry) -> Entry | None:
+        """The last file of this name, if it is unchanged or has grown."""
+        row = self.log.query("SELECT * FROM files WHERE name = ?", entry.name).fetchone()
+        return Entry(*row) if row and (entry.size > row["size"] or Entry(*row).version == entry.version) else None
+
+    def _continues(self, entry: Entry, known: Entry, present: Mapping[str, Version]) -> bool:
+        """Whether two files with one first picture are one recording. A dark or frozen camera repeats that picture."""
+        if entry.name == known.name and self._before(entry):
+            return True
+        with suppress(FluidModelError):
+            one, other = (time_in_name(file.name, self.clock, entry.modified / 1e9) for file in (entry, known))
+            if one is not None and other is not None and (one == other or known.finished):
+                return one == other
+        if present.get(known.name) == known.version:
+            return False
+        fault = self.log.one("SELECT fault FROM windows WHERE file = ? ORDER BY id DESC LIMIT 1", known.name)
+        return entry.version == known.version or not (fault and known.finished)
 
     def _date(self, entry: Entry, stamps: Counter[float | None]) -> str | None:
         """A recorder that cuts one stream into clips gives them all the same metadata, which then tells nothing."""
@@ -140,7 +160,10 @@ class Watch:
             return
         total, whole = reader.source.seconds, not (arrival.growing or reader.source.truncated)
         if entry.time is None:
-            entry.time = max(entry.stamp or entry.modified / 1e9 - total, Pace(**self.log.recall("pace")).end)
+            entry.time, end = entry.stamp or entry.modified / 1e9 - total, Pace(**self.log.recall("pace")).end
+            last = self.log.one("SELECT time_source FROM windows ORDER BY id DESC LIMIT 1")
+            if last == "estimate" or end < entry.time + 86400:  # a name may be years wrong
+                entry.time = max(entry.time, end)
         for start, seconds in windows(entry.done, total, self.config.window, reader.fps, whole=whole):
             site = self._site(reader)
             reference = Reference(**site.pop("reference", {}))
@@ -186,7 +209,10 @@ class Watch:
                     and not alarms.skips
                     and (self.config.silence or len(pace.intervals) > 2)
                 )
-                if timed and interval > allowed and entry.time - pace.end > pace.seconds:  # it fell silent unwatched
+                gap = timed and interval > allowed and entry.time - pace.end > pace.seconds  # it fell silent unwatched
+                # Unless the last file was an old one that came late.
+                within = "SELECT count(*) FROM windows WHERE time BETWEEN ? AND ?"
+                if gap and not self.log.one(within, utc(pace.end), row["time"]):
                     lines += self._sound(alarms.silence(entry.time - pace.end), pace.start + allowed, number - 1)
                 pace.intervals = [*pace.intervals, interval][-_INTERVALS:]
             pace.start, pace.end, pace.seconds = entry.time, entry.time + entry.done, entry.done - start
@@ -207,7 +233,7 @@ class Watch:
         )
         lines = []
         with self.log.transaction():
-            if not self.log.one("SELECT count(*) FROM skipped WHERE file = ?", entry.name):
+            if not (self._before(entry) and self.log.one("SELECT count(*) FROM skipped WHERE file = ?", entry.name)):
                 pace = Pace(**self.log.recall("pace"))
                 lines = self._sound(alarms.after_skip(), max(pace.end, entry.time or entry.modified / 1e9))
             self.log.put("skipped", {"file": entry.name, "start": start, "reason": text})

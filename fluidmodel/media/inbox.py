@@ -42,11 +42,9 @@ class Inbox:
 
     def __init__(self, source: Path, settle: float, patience: float) -> None:
         self.source, self.settle, self.patience = source, settle, patience
-        self.names: set[str] = set()  # of all that were there at the last look
+        self.present: dict[str, Version] = {}  # all that were there at the last look
         self.last_change = time.monotonic()
-        self._waiting: dict[
-            str, tuple[Version, float, float]
-        ] = {}  # since when it is unchanged, and since when offered
+        self._waiting: dict[str, tuple[Version, float, float]] = {}  # since when unchanged, and since when offered
         self._first_look = True
 
     @property
@@ -55,11 +53,12 @@ class Inbox:
 
     def look(self, done: Mapping[str, Version]) -> list[Arrival]:
         """Those that are ready, and are not in `done` as they now are."""
-        now, waiting, paths = time.monotonic(), {}, {}
+        now, waiting, paths, self.present = time.monotonic(), {}, {}, {}
         for path in videos_under(self.source) if self.source.is_dir() else [self.source]:
             name = printable(path.name if path == self.source else path.relative_to(self.source).as_posix())
             with suppress(OSError):  # it was taken away meanwhile
                 status, paths[name] = path.stat(), path
+                self.present[name] = _version(status)
                 if done.get(name) == _version(status) or not path.is_file():
                     continue
                 version, since, offered = self._waiting.get(name, (None, now, now))
@@ -68,7 +67,7 @@ class Inbox:
                     age = max(0, time.time() - max(status.st_mtime, status.st_ctime)) if self._first_look else 0
                     since, self.last_change = now - age, now
                 waiting[name] = _version(status), since, offered
-        self._waiting, self.names, self._first_look = waiting, set(paths), False
+        self._waiting, self._first_look = waiting, False
 
         # Files that come together are taken together, so that they are taken in order.
         quiet = [now - since for _, since, _ in waiting.values()] or [0]

@@ -26,9 +26,9 @@ _DATES = (
 )
 _CLOCK = (
     r"(?P<between>(?:[-_./, t]|at)*)(?P<hour>\d\d|\d(?=\D))[-_.:/h ]?(?P<minute>\d\d)"
-    r"(?:[-_.:/m ]?(?P<second>\d\d)(?:[.,]?(?P<millisecond>\d{3})|s)?)?(?!\d)(?:[_\s]?(?P<half>[ap])m(?![a-z]))?"
+    r"(?:[-_.:/m ]?(?P<second>\d\d)(?:[.,]?(?P<millisecond>\d{3})|s)?)?(?!\d|x\d)(?:[_\s]?(?P<half>[ap])\.?m(?![a-z]))?"
     r"(?P<utc>[-_. ]?(?:z|utc|gmt)(?![a-z]))?"
-    r"(?P<offset>[+-](?:0\d|1[0-4])[-:]?(?:00|30|45)(?!\d)|(?<=[ct])[+-]\d\d?(?!\d))?"
+    r"(?P<offset> ?[+-](?:0\d|1[0-4])[-:]?(?:00|30|45)(?!\d)|(?:\+|(?<=[ct])-)(?:0?\d|1[0-4])(?!\d))?"
 )
 _PATTERNS = [re.compile(rf"(?<!\d){date}{_CLOCK}") for date in _DATES]
 _EPOCH = re.compile(r"(?<!\d)(1[2-9]\d{8}|2[0-1]\d{8})(\d{3})?(?!\d)")  # 2008 to 2039
@@ -45,9 +45,9 @@ class Clock:
 def _zone(match: re.Match[str], clock: Clock) -> tzinfo:
     offset = match["offset"]
     # After a plain date, -0100 may as well be a counter.
-    if offset and (offset[0] == "+" or match["utc"] or match["between"] == "t"):
+    if offset and (offset[0] != "-" or ":" in offset or match["utc"] or match["between"] == "t"):
         digits = re.sub(r"\D", "", offset)
-        return timezone(int(f"{offset[0]}1") * timedelta(hours=int(digits[:2]), minutes=int(digits[2:] or 0)))
+        return timezone(int(f"{offset.strip()[0]}1") * timedelta(hours=int(digits[:2]), minutes=int(digits[2:] or 0)))
     return UTC if match["utc"] else clock.zone
 
 

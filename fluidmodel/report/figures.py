@@ -1,5 +1,6 @@
 """Plots and picture sheets, each returned as a (3, H, W) uint8 image."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -62,7 +63,8 @@ def count_table(counts: Tensor, rows: Sequence[str], columns: Sequence[str], tit
     axes.set_xticks(range(len(columns)), [name[:24] for name in columns], rotation=45, ha="right", parse_math=False)
     axes.set_yticks(range(len(rows)), [name[:24] for name in rows], parse_math=False)
     axes.set(title=title, xlabel="answer", ylabel="true label")
-    return render(figure)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of letters that the font lacks
+        return render(figure)
 
 
 def side_by_side(*clips: Tensor) -> Tensor:

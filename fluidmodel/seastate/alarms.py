@@ -84,13 +84,13 @@ class Alarms:
     skips: int = 0  # in a row
 
     def after(self, window: Window, limits: Limits) -> list[Alarm]:
-        """Take in the next window. One with a camera fault says nothing of the sea."""
+        """Take in the next window. One with a camera fault says nothing of the sea, and a stub nothing of either."""
         signals = [Signal("camera", name, window["fault"] == name, text, True) for name, text in FAULTS.items()]
         if window["fault"] is None:
             signals += [*self._thresholds(window, limits), *self._changes(window)]
         if window["label"] is not None:
             signals.append(Signal("unfamiliar", "unknown", window["label"] == UNKNOWN, "No known condition fits."))
-        self.skips = 0
+        self.skips, signals = 0, [] if window.get("stub") else signals
         mended = [
             self._switch(Signal("camera", name, False, "")) for name in (NO_FILES, _UNREADABLE) if name in self.active
         ]
@@ -153,8 +153,11 @@ class Alarms:
         for count in _ERRORS:
             if len(kept) >= count + 2 and _shifted(name, values, doubts, count):
                 self.recent[name] = []  # these stand out, perhaps by chance, so they are no measure of the new level
-                if name != "surprise" or values[-1] > values[-count - 1]:
-                    return f"The {name} went from about {values[-count - 1]:.3g} to {values[-1]:.3g}."
+                before, now = values[-count - 1], values[-1]
+                if name == "period":  # the watched period is not the logged one, so only its change is told
+                    return f"The period changed by about {now / before - 1:+.0%}."
+                if name != "surprise" or now > before:
+                    return f"The {name} went from about {before:.3g} to {now:.3g}."
                 break
         return None
 

@@ -96,6 +96,9 @@ class Reference:
         )
         pictures = torch.cat([resized(part[:, None].float(), size)[:, 0] for part in frames.split(32)])
         seconds = len(pictures) / fps
+        dark = (pictures[:, ::2, ::2].flatten(1).quantile(0.9, 1) < _DARK).nonzero()
+        if len(dark) >= min(fps, len(pictures)):
+            return "dark", float(dark.median()) / fps
         parts = pictures.tensor_split(max(1, min(_MOST_PARTS, int(seconds / _PART_SECONDS))))
         looks = [_Look.of(part) for part in parts]
         for number, look in reversed(list(enumerate(looks))):
@@ -132,8 +135,6 @@ class Reference:
         return bool((self._stored()[1] > 0.6).float().mean() > FIXED)
 
     def _fault_in(self, look: _Look) -> str | None:
-        if look.mean.quantile(0.9) < _DARK:
-            return "dark"
         if self._fogged(look.levels):
             return "fogged"
         if look.stuck > 0.4:

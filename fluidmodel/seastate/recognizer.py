@@ -113,7 +113,10 @@ class Recognizer(Fitted):
         several = isinstance(clips, list | tuple) or getattr(clips, "ndim", 0) == 5
         for number, clip in enumerate(progress(clips if several else [clips], "Learning a label")):
             start = number * _CLIP_SPACING
-            for piece in self._pieces(clip, fps, f"Clip {number + 1} of {label!r}"):
+            name = getattr(clip, "path", f"Clip {number + 1} of {label!r}")
+            for piece in self._pieces(clip, fps, name):
+                if (piece.pictures == piece.pictures[0]).all():
+                    raise FluidModelError(f"{name} is blank or frozen, so it shows no condition. Leave it out.")
                 for gatherer in found:
                     gatherer.add(piece, start, number)
                 start += piece.seconds
