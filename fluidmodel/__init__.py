@@ -43,6 +43,7 @@ _MODULES = {
     "synthetic_sea": "synthetic.sea",
     "train_prior": "training.loop",
     "video_flow": "flow.estimation",
+    "workers": "core.workers",
     "write_flow": "media.flo",
     "write_netcdf": "media.netcdf",
     "write_video": "media.writing",

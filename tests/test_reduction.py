@@ -5,7 +5,7 @@ import torch
 from scipy.spatial.distance import cdist
 
 import fluidmodel as fm
-from fluidmodel.core import frames as frames_module
+from fluidmodel.core import streams
 from fluidmodel.kernels import byte_products
 from fluidmodel.reduction import matrix as matrix_module
 from fluidmodel.reduction.experiments import explained_variance
@@ -39,7 +39,7 @@ def oracle(frames):
 
 @pytest.fixture
 def small_cache(monkeypatch):
-    for module in (frames_module, matrix_module):
+    for module in (streams, matrix_module):
         monkeypatch.setattr(module, "CACHE_BYTES", 200_000)
 
 

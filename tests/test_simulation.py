@@ -6,7 +6,8 @@ import torch
 from torch.nn.functional import avg_pool2d
 
 import fluidmodel as fm
-from fluidmodel.core.frames import FrameStream, luma
+from fluidmodel.core.frames import luma
+from fluidmodel.core.streams import FrameStream
 from fluidmodel.surface import model as model_module
 from fluidmodel.surface.patches import Search, blend, to_blocks, to_frames
 from fluidmodel.surface.realism import check_simulation, patch_distance
@@ -107,12 +108,12 @@ def test_a_cut_is_found_and_a_flash_is_not(sea):
     frames = torch.cat([sea.frames[:70], sea.frames[70:].flip(2)])
     frames[30] = 255 - frames[30]
     frames[150:] //= 2
-    assert find_breaks(FrameStream(frames), 5) == ([70], [])
-    assert find_breaks(FrameStream(sea.frames.repeat_interleave(3, 0)), 15) == ([], [])
+    assert find_breaks(FrameStream.of(frames), 5) == ([70], [])
+    assert find_breaks(FrameStream.of(sea.frames.repeat_interleave(3, 0)), 15) == ([], [])
 
 
 def test_a_frozen_stretch_is_no_shot(sea):
     frames = sea.frames[[*range(30), *[29] * 100, *range(130, 180)]]
-    cuts, freezes = find_breaks(FrameStream(frames), 5)
+    cuts, freezes = find_breaks(FrameStream.of(frames), 5)
     assert (cuts, freezes) == ([], [(30, 130)])
     assert longest_shot(cuts, freezes, 180) == (130, 180)

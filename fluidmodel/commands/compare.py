@@ -8,8 +8,9 @@ from torch import Tensor
 from fluidmodel.commands.footage import open_footage
 from fluidmodel.commands.schemas import CompareConfig
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
-from fluidmodel.core.frames import FrameStream
+from fluidmodel.core.memory import check_memory, narrower
 from fluidmodel.core.progress import progress
+from fluidmodel.core.streams import FrameStream
 from fluidmodel.reduction.diffusion_map import DiffusionMap
 from fluidmodel.reduction.experiments import (
     PUBLISHED_COMPONENTS,
@@ -18,6 +19,7 @@ from fluidmodel.reduction.experiments import (
     run_to_run_distances,
     spectra,
 )
+from fluidmodel.reduction.matrix import MAX_GRAM_ROWS
 from fluidmodel.reduction.pca import PCA
 from fluidmodel.report.figures import embedding_plots, line_plots, ranked
 from fluidmodel.report.run import Run
@@ -37,17 +39,27 @@ def run(config: CompareConfig, report: Run, device: torch.device) -> list[str]:
     views = open_footage(config, gray=True, widest=_PUBLISHED_WIDTH, device=device)
     if len(views) > 1:
         raise FluidModelError("compare takes one video. Sweep over several with --multirun video=a,b.")
-    stream, fps = FrameStream(views[0].frames), views[0].fps
+    stream, fps = FrameStream.of(views[0].frames), views[0].fps
     length = min(len(stream), round(config.clip_seconds * fps))
+    if length > MAX_GRAM_ROWS:
+        raise FluidModelError(
+            f"compare takes clips of up to {MAX_GRAM_ROWS} frames. Set clip_seconds={int(MAX_GRAM_ROWS / fps)}."
+        )
     if length < _LEAST_FRAMES:
         raise FluidModelError(
             f"A clip of {length} frames is too short: compare needs {_LEAST_FRAMES} ({_LEAST_FRAMES / fps:.1f} s). "
             "Give more footage, or raise clip_seconds=."
         )
+    check_memory(
+        f"Comparing clips of {length} frames",
+        4 * length * stream.frame_bytes + 800 * stream.frame_bytes + 40 * length**2,
+        lambda share: f"{narrower(stream.shape[3])(share)} Or lower clip_seconds=.",
+        device,
+    )
     starts = torch.linspace(0, len(stream) - length, min(config.clips, len(stream) // length)).long().tolist()
     clips = []
     for number, start in enumerate(progress(starts, "Comparing"), 1):
-        frames = stream.read(start, start + length).to(device)
+        frames = stream.part(start, start + length).read().to(device)
         clips.append({"start": config.start + start / fps, **_study(frames, fps, config, report, f"clip{number}")})
     report.metrics({"fps": fps, "frames_per_clip": length, "clips": clips})
     return _summary(clips, length / fps, config.runs)

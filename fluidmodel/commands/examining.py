@@ -13,7 +13,7 @@ from fluidmodel.commands.schemas import MonitorConfig
 from fluidmodel.commands.site import camera_of, region_of
 from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.core.errors import FluidModelError
-from fluidmodel.core.frames import Replay
+from fluidmodel.core.streams import Replay
 from fluidmodel.media.reading import VideoReader
 from fluidmodel.report.log import MEASURED
 from fluidmodel.seastate.alarms import watched_period

@@ -13,7 +13,8 @@ from fluidmodel.commands.restoring import is_video
 from fluidmodel.commands.schemas import FlowConfig
 from fluidmodel.core.errors import FluidModelError, check_count
 from fluidmodel.core.files import existing_path
-from fluidmodel.media.flo import flo_files, flo_size
+from fluidmodel.core.limits import flo_size
+from fluidmodel.media.flo import flo_files
 from fluidmodel.media.images import read_picture
 from fluidmodel.media.reading import VideoReader
 from fluidmodel.media.sources import image_files

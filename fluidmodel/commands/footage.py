@@ -18,6 +18,7 @@ class Footage:
     frames: Frames
     fps: float
     framing: Framing | None
+    shape: torch.Size  # (T, C, H, W), where T may be off by a frame or two
 
 
 def listed(value: object) -> list[str]:
@@ -50,7 +51,7 @@ def open_footage(config: FootageConfig, *, gray: bool | None, widest: int, devic
         reader.fps = fps
         if config.width is None:
             reader.shrink(widest)
-    return [Footage(reader.path.name, reader, fps, reader.framing) for reader in readers]
+    return [Footage(reader.path.name, reader, fps, reader.framing, reader.about()) for reader in readers]
 
 
 def _built_in(config: FootageConfig, camera: str, gray: bool, device: torch.device) -> Footage:
@@ -59,4 +60,4 @@ def _built_in(config: FootageConfig, camera: str, gray: bool, device: torch.devi
     given = {key: getattr(config, key) for key in ("seconds", "width", "fps") if getattr(config, key) is not None}
     options = {**asdict(config.sea), **given, "camera": camera}
     sea = synthetic_sea(start=config.start, gray=gray, seed=config.seed, device=device, **options)
-    return Footage(f"The built-in sea, {camera} view", sea.frames, sea.fps, None)
+    return Footage(f"The built-in sea, {camera} view", sea.frames, sea.fps, None, sea.frames.shape)

@@ -1,11 +1,10 @@
-"""From overrides to a typed config, a run folder and the command's function."""
+"""From overrides to a typed config, and from what goes wrong to one message."""
 
 import difflib
 import os
 import re
 import sys
 import tempfile
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -17,10 +16,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from fluidmodel.commands.overrides import DATABASE, INPUT_KEYS, protect_paths
+from fluidmodel.commands.overrides import protect_paths
+from fluidmodel.commands.preflight import check_inputs
 from fluidmodel.commands.schemas import CHOICES, PRESETS, all_keys
 from fluidmodel.core.errors import FluidModelError
-from fluidmodel.core.files import existing_path, full_path
+from fluidmodel.core.files import full_path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
@@ -80,25 +80,11 @@ def _run_job(command: str, config: DictConfig) -> None:
     if missing:
         raise FluidModelError(f"{command} needs {' and '.join(f'{key}=' for key in sorted(missing))}.")
     settings: Any = OmegaConf.to_object(config)
-    for key in INPUT_KEYS:  # before torch is imported, so that a wrong name is reported at once
-        value = getattr(settings, key, None)
-        for name in value if isinstance(value, list) else [value]:
-            if name is not None and not (key == "data" and str(name).startswith(DATABASE)):
-                existing_path(str(name))
+    check_inputs(settings)
 
-    from fluidmodel.core.devices import resolve_device
-    from fluidmodel.core.progress import show_progress
-    from fluidmodel.report.run import Run, new_folder
+    from fluidmodel.commands.job import run_job  # which imports torch
 
-    device = resolve_device(settings.device)
-    module = import_module(f"fluidmodel.commands.{command}")
     launcher = HydraConfig.get()
-    if not settings.output_dir:
-        folder = new_folder(command)
-    else:
-        folder = full_path(settings.output_dir) / (str(launcher.job.num) if launcher.mode == RunMode.MULTIRUN else "")
-    resolved = OmegaConf.to_yaml(config, resolve=True)
-    claim = getattr(module, "RUN", Run)
-    with claim(folder, resolved, module.OUTPUTS, made=not settings.output_dir) as run, show_progress():
-        lines = module.run(settings, run, device)
-    print(*lines, f"Results are in {folder}", sep="\n")
+    number = str(launcher.job.num) if launcher.mode == RunMode.MULTIRUN else ""
+    folder = full_path(settings.output_dir) / number if settings.output_dir else None
+    run_job(command, settings, OmegaConf.to_yaml(config, resolve=True), folder)

@@ -55,6 +55,7 @@ class PCAConfig(ReducerConfig):
 class DiffusionConfig(ReducerConfig):
     epsilon: str | int | float = MISSING
     t: float = MISSING
+    landmarks: int = MISSING
 
 
 @dataclass

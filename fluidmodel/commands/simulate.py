@@ -6,6 +6,7 @@ from fluidmodel.commands.footage import view_name
 from fluidmodel.commands.schemas import SimulateConfig
 from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.core.errors import check_positive
+from fluidmodel.core.limits import check_frames
 from fluidmodel.core.progress import progress
 from fluidmodel.media.writing import open_writers
 from fluidmodel.report.run import Run
@@ -17,6 +18,7 @@ OUTPUTS = ("simulation*.mp4",)
 def write_simulation(model: SurfaceModel, seconds: float, seed: int, report: Run, *, preview: bool = False) -> int:
     """Write a video for each view, and return the number of frames."""
     count, views = max(1, round(seconds * model.fps)), len(model.views)
+    check_frames("That simulation", count)
     names = [view_name("simulation", index, views) for index in range(views)]
     with open_writers([report.folder / f"{name}.mp4" for name in names], model.fps) as writers:
         for number, blocks in enumerate(progress(model.stream(count, seed), "Simulating", -(-count // 60))):

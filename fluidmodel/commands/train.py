@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,58 +14,70 @@ from fluidmodel.commands.simulate import write_simulation
 from fluidmodel.commands.verdict import LEADS, judge
 from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
-from fluidmodel.core.frames import FrameStream
+from fluidmodel.core.streams import FrameStream
 from fluidmodel.reduction.diffusion_map import DiffusionMap
 from fluidmodel.reduction.pca import PCA
 from fluidmodel.reduction.reducer import CONSTANT, Reducer
 from fluidmodel.report.run import Run
 from fluidmodel.report.surface import forecast_sheet, show_components, show_state
-from fluidmodel.surface.inputs import LEAST_FRAMES, check_length
+from fluidmodel.surface.inputs import LEAST_FRAMES, check_length, check_room
 from fluidmodel.surface.model import SurfaceModel, default_components
 from fluidmodel.surface.scores import HISTORY
 from fluidmodel.surface.shots import find_breaks, longest_shot
 from fluidmodel.surface.trainer import Check
 
-OUTPUTS = ("simulation*.mp4",)
+OUTPUTS, CHECKPOINT = ("simulation*.mp4",), "model.pt"
 _DEFAULT_WIDTH = 320
 _LEAST_HELD_OUT, _MOST_HELD_OUT = 30, 300
 _SAVE_EVERY = 20  # seconds
 
 
-def run(config: TrainConfig, report: Run, device: torch.device) -> list[str]:
-    check_positive("simulation_seconds", config.simulation_seconds)
-    check_count("surface.steps", config.surface.steps, least=0)
-    if not 0 < config.holdout <= 0.5:
-        raise FluidModelError(f"holdout must be a share above 0 and at most 0.5, not {config.holdout}.")
-    earlier = None if config.resume is None else open_checkpoint(config.resume, SurfaceModel).to(device)
-    footage = open_footage(config, gray=config.gray, widest=_DEFAULT_WIDTH, device=device)
-    fps = footage[0].fps
-    streams = [FrameStream(view.frames) for view in footage]
-    start, stop, cuts, notes = _choose_shot(streams, fps, config.start)
-    held_out = min(max(round(config.holdout * (stop - start)), _LEAST_HELD_OUT), _MOST_HELD_OUT)
-    split = max(stop - held_out, start + LEAST_FRAMES)
-    training = [stream.part(start, split) for stream in streams]
-    later = [stream.read(split - HISTORY, stop) for stream in streams]
+class _Training:
+    """The part of the footage to learn from, and the model to fit to it."""
 
-    model = SurfaceModel(_reducer(config, split - start), **asdict(config.surface)).to(device)
+    def __init__(self, config: TrainConfig, device: torch.device) -> None:
+        check_positive("simulation_seconds", config.simulation_seconds)
+        check_count("surface.steps", config.surface.steps, least=0)
+        if not 0 < config.holdout <= 0.5:
+            raise FluidModelError(f"holdout must be a share above 0 and at most 0.5, not {config.holdout}.")
+        earlier = None if config.resume is None else open_checkpoint(config.resume, SurfaceModel).to(device)
+        self.footage = open_footage(config, gray=config.gray, widest=_DEFAULT_WIDTH, device=device)
+        self.fps = self.footage[0].fps
+        check_room([view.shape for view in self.footage], device, judged=True)
+        streams = [FrameStream.of(view.frames) for view in self.footage]
+        start, stop, self.cuts, self.notes = _choose_shot(streams, self.fps, config.start)
+        held_out = min(max(round(config.holdout * (stop - start)), _LEAST_HELD_OUT), _MOST_HELD_OUT)
+        split = max(stop - held_out, start + LEAST_FRAMES)
+        self.streams = [stream.part(start, split) for stream in streams]
+        self.later = [stream.part(split - HISTORY, stop) for stream in streams]
+        self.model = SurfaceModel(_reducer(config, split - start), **asdict(config.surface)).to(device)
+        self.fit = partial(self.model.fit, self.streams, self.fps, seed=config.seed, resume=earlier)
+
+
+def assist(config: TrainConfig, device: torch.device) -> None:
+    _Training(config, device).fit()
+
+
+def run(config: TrainConfig, report: Run, device: torch.device) -> list[str]:
+    training = _Training(config, device)
+    model, footage, fps = training.model, training.footage, training.fps
+    later = [stream.read() for stream in training.later]
     watcher = _Watcher(model, footage, later, report)
-    model.fit(training, fps, seed=config.seed, resume=earlier, on_check=watcher)
+    training.fit(on_check=watcher)
     watcher.save()
     write_simulation(model, config.simulation_seconds, config.seed, report)
     show_state(report, model)
 
-    metrics: dict[str, Any] = {"fps": fps, "frames": split - start, "held_out_frames": stop - split, "cuts": cuts}
+    count, held_out = len(training.streams[0]), len(later[0]) - HISTORY
+    metrics: dict[str, Any] = {"fps": fps, "frames": count, "held_out_frames": held_out, "cuts": training.cuts}
     metrics |= {"components": len(model.state.components), "views": []}
-    lines = [
-        *notes,
-        f"Learned from {split - start} frames at {fps:.4g} a second, and held out the last {stop - split}.",
-    ]
+    lines = [*training.notes, f"Learned from {count} frames at {fps:.4g} a second, and held out the last {held_out}."]
     samples = model.sample(300, config.seed)
     for index, (view, simulated) in enumerate(
         zip(model.views, samples if len(footage) > 1 else [samples], strict=True)
     ):
         show_components(report, view_name("components", index, len(footage)), model, index)
-        scores, verdict = judge(model, index, simulated, training[index], later[index], report)
+        scores, verdict = judge(model, index, simulated, training.streams[index], later[index], report)
         metrics["views"].append({"name": footage[index].name, "shape": view.shape, **scores})
         lines += [f"{footage[index].name}, {view.shape[2]} × {view.shape[1]}:", *(f"  {line}" for line in verdict)]
     report.metrics(metrics)
@@ -124,5 +137,5 @@ class _Watcher:
     def save(self) -> None:
         for view, footage in zip(self.model.views, self.footage, strict=True):
             view.framing = footage.framing
-        self.model.save(self.report.folder / "model.pt")
+        self.model.save(self.report.folder / CHECKPOINT)
         self.saved = time.monotonic()

@@ -1,7 +1,8 @@
 """`train_prior`: learn a field of experts from images, video or flow fields."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, fields, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -29,7 +30,7 @@ from fluidmodel.training.loop import VALIDATION_SIGMA, Check, Method, train_prio
 from fluidmodel.training.through_flow import ThroughFlow
 from fluidmodel.training.through_solver import ThroughSolver
 
-OUTPUTS = ()
+OUTPUTS, CHECKPOINT = (), "prior.pt"
 
 
 def _pictures(names: list[str], config: TrainPriorConfig) -> Iterator[Frames]:
@@ -91,7 +92,8 @@ def _method(config: TrainPriorConfig, is_flow: bool) -> Method:
     return kind(**{key: value for key, value in given.items() if value is not None or key == "n_crops"})
 
 
-def run(config: TrainPriorConfig, report: Run, device: torch.device) -> list[str]:
+def _training(config: TrainPriorConfig, device: torch.device) -> tuple[FieldOfExperts, FlowSample, Callable[..., Any]]:
+    """The prior, the statistics that fill as flow fields are read, and the call that trains."""
     names = list(map(str, config.data if isinstance(config.data, list) else [config.data]))
     is_flow, sample = _is_flow(names, config), FlowSample(config.seed)
     if config.width is not None:
@@ -102,6 +104,17 @@ def run(config: TrainPriorConfig, report: Run, device: torch.device) -> list[str
         wanted, prior = prior.settings, open_checkpoint(config.resume, FieldOfExperts)
         if prior.settings != wanted:
             raise FluidModelError(f"{config.resume} is another field, {prior}. Give the settings of its run.")
+    data = _flows(names, config, sample) if is_flow else _pictures(names, config)
+    train = partial(train_prior, prior.to(device), data, method, seed=config.seed, resume=bool(config.resume))
+    return prior, sample, train
+
+
+def assist(config: TrainPriorConfig, device: torch.device) -> None:
+    _training(config, device)[2]()
+
+
+def run(config: TrainPriorConfig, report: Run, device: torch.device) -> list[str]:
+    prior, sample, train = _training(config, device)
     checks: list[Check] = []
     statistics: dict[str, Any] = {}
 
@@ -110,12 +123,11 @@ def run(config: TrainPriorConfig, report: Run, device: torch.device) -> list[str
             fits = sample.fits()
             report.picture("statistics", statistics_plots(sample, fits))
             statistics["student_t"] = {name: fit._asdict() for name, fit in fits.items()}
-        prior.save(report.folder / "prior.pt")
+        prior.save(report.folder / CHECKPOINT)
         show_check(report, prior, check)
         checks.append(check)
 
-    data = _flows(names, config, sample) if is_flow else _pictures(names, config)
-    train_prior(prior.to(device), data, method, seed=config.seed, resume=bool(config.resume), on_check=watch)
+    train(on_check=watch)
     first, last = checks[0], checks[-1]
     report.metrics({"steps": last.step, "validation_psnr": last.psnr, **last.figures, **statistics})
     lines = [f"Trained {prior.n_filters} filters of {prior.size} × {prior.size} for {last.step} steps: prior.pt"]

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from fluidmodel.commands.footage import view_name
-from fluidmodel.core.frames import FrameStream
+from fluidmodel.core.streams import FrameStream
 from fluidmodel.report.figures import side_by_side
 from fluidmodel.report.run import Run
 from fluidmodel.report.surface import forecast_curves, time_stacks
@@ -15,7 +15,7 @@ from fluidmodel.surface.model import SurfaceModel
 from fluidmodel.surface.scores import HISTORY, ForecastScore, RealismScore, score_forecasts, score_realism
 
 LEADS = [1, 5, 10, 25]
-_COMPARED_BYTES = 2**28  # of training frames
+_COMPARED_BYTES, _COMPARED_FRAMES = 2**28, 3000  # of the training footage
 
 
 def judge(
@@ -23,7 +23,7 @@ def judge(
 ) -> tuple[dict[str, Any], list[str]]:
     """One view's scores and their wording. `later` holds the last 16 training frames and then the held-out ones."""
     view, views = model.views[index], len(model.views)
-    real = training.read(max(0, len(training) - max(300, _COMPARED_BYTES * len(training) // training.nbytes)))
+    real = training.last(min(max(300, _COMPARED_BYTES // training.frame_bytes), _COMPARED_FRAMES)).read()
     forecast = score_forecasts(view, later, HISTORY, LEADS, starts=24)
     realism = score_realism(view, simulated, real, later[HISTORY:], model.fps)
 

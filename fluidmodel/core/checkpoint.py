@@ -8,6 +8,7 @@ import torch
 
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.files import PathLike, atomic_write, existing_path
+from fluidmodel.core.limits import PastLimit, check_archive, check_claim
 
 FORMAT_VERSION = 1
 _WRITTEN_BY = {
@@ -44,19 +45,33 @@ def open_checkpoint(path: PathLike, *classes: type[Model]) -> Model:
         raise FluidModelError(f"{path} holds a {kind.replace('_', ' ')}. Give {wanted}.")
     try:
         return model.from_checkpoint(content["state"])
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (LookupError, AttributeError, TypeError, ValueError, RuntimeError) as error:
         raise FluidModelError(f"{path} is damaged: parts of the model are missing. Train it again.") from error
+
+
+def _claimed_bytes(content: Any, seen: set[int]) -> int:
+    """A tensor's shape may claim far more than its storage holds."""
+    if id(content) in seen or not isinstance(content, torch.Tensor | dict | list | tuple):
+        return 0
+    seen.add(id(content))
+    if isinstance(content, torch.Tensor):
+        return content.numel() * content.itemsize
+    return sum(_claimed_bytes(item, seen) for item in (content.values() if isinstance(content, dict) else content))
 
 
 def _read(path: Path, cure: str) -> dict[str, Any]:
     if path.is_dir():
         raise FluidModelError(f"{path} is a folder. {cure}")
     try:
+        check_archive(path)
         # torch.load skips the archive's checksums, so flipped bits would load as a different model.
         with zipfile.ZipFile(path) as archive:
             if archive.testzip() is not None:
                 raise zipfile.BadZipFile("wrong checksum")
         content = torch.load(path, map_location="cpu", weights_only=True)
+        check_claim(path, _claimed_bytes(content, set()), path.stat().st_size)
+    except PastLimit:
+        raise
     except Exception as error:  # the unpickler raises whatever the bytes lead it to
         raise FluidModelError(f"{path} is damaged, or is not a fluidmodel checkpoint. {cure}") from error
     if not isinstance(content, dict) or content.get("library") != "fluidmodel":

@@ -1,4 +1,4 @@
-"""Linear gravity waves in water of finite depth."""
+"""Linear gravity waves in water of finite depth, and their usual spectrum."""
 
 import torch
 from torch import Tensor
@@ -31,3 +31,10 @@ def wavenumber_in_current(angular_frequency: Tensor, depth: float | Tensor, alon
         k = k * ((angular_frequency - sigma - k * along) / (k * (group + along).maximum(group / 4))).clamp(-1, 1).exp()
     sigma, group, _ = intrinsic(k, depth)
     return k.where(((sigma + k * along) / angular_frequency - 1).abs().lt(0.01) & (along > -0.7 * group), torch.nan)
+
+
+def jonswap(relative_frequency: Tensor, peak_enhancement: float = 3.3) -> Tensor:
+    """The spectrum's shape at f / f_peak (Hasselmann et al. 1973), up to a constant."""
+    width = torch.where(relative_frequency <= 1, 0.07, 0.09)
+    enhancement = peak_enhancement ** torch.exp(-0.5 * ((relative_frequency - 1) / width) ** 2)
+    return relative_frequency**-5 * torch.exp(-1.25 * relative_frequency**-4) * enhancement

@@ -1,6 +1,6 @@
-"""Frames as tensors, and as streams of blocks that can be read again."""
+"""Frames and pictures as tensors: their types, ranges and checks."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ Frames = Array | Video | Iterable[Array]
 
 LUMA = (0.299, 0.587, 0.114)
 UNKNOWN_FLOW = 1e9  # from here up, as in a .flo file
-CACHE_BYTES = 192 * 2**20  # a stream this small is read once and kept
 BLOCK_VALUES = 2**22  # pixel values that are turned to float at a time
 
 
@@ -127,101 +126,3 @@ def video_blocks(frames: Frames) -> Iterator[Tensor]:
 def known_flow(flow: Tensor) -> Tensor:
     """(..., 2, H, W) as floats, NaN where either component is unknown."""
     return flow.float().where((flow.abs() < UNKNOWN_FLOW).all(-3, keepdim=True), torch.nan)
-
-
-class Replay:
-    """An iterable that calls `start` for each new pass."""
-
-    def __init__(self, start: Callable[[], Iterator[Tensor]]) -> None:
-        self.start = start
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return self.start()
-
-
-class FrameStream:
-    """A tensor or a stream, checked and measured in one pass. Iterating gives blocks along the first axis."""
-
-    def __init__(self, source: "Frames | FrameStream") -> None:
-        if isinstance(source, Video):
-            source = source.frames
-        if isinstance(source, Tensor | np.ndarray):
-            source = [source]
-        if isinstance(source, Iterator | str) or not isinstance(source, Iterable):
-            raise FluidModelError(
-                f"Cannot take frames from a {type(source).__name__}. Give a tensor, or a stream of blocks that can be "
-                "read more than once, such as a list or fluidmodel.open_video(path)."
-            )
-        lasting = isinstance(source, list | tuple)
-        kept: list[Tensor] = []
-        first, count, size = None, 0, 0
-        for block in map(as_tensor, source):
-            first = block if first is None else first
-            if block.ndim < 2 or block.shape[1:] != first.shape[1:] or block.dtype != first.dtype:
-                raise FluidModelError(
-                    "Frames need two axes or more, and every block the same frame shape and type, but one is "
-                    f"{tuple(block.shape)} {block.dtype} and the first {tuple(first.shape)} {first.dtype}."
-                )
-            check_finite(block)
-            count, size = count + len(block), size + block.nbytes
-            if lasting or size <= CACHE_BYTES:
-                kept.append(block if lasting else block.clone())  # a reader may reuse its buffer
-            else:
-                kept.clear()
-        if first is None or size == 0:
-            raise FluidModelError("There are no frames. Give a longer clip.")
-        self.shape = torch.Size((count, *first.shape[1:]))
-        self.dtype, self.device, self.nbytes = first.dtype, first.device, size
-        self.in_memory = bool(kept)
-        self._source = kept or source
-
-    @staticmethod
-    def of(source: "Frames | FrameStream") -> "FrameStream":
-        return source if isinstance(source, FrameStream) else FrameStream(source)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Tensor]:
-        count = 0
-        for block in map(as_tensor, self._source):
-            count += len(block)
-            if count > len(self):
-                break
-            if len(block):
-                yield block
-        if count != len(self):
-            raise FluidModelError("The stream gave another number of frames when read again. It must repeat itself.")
-
-    def blocks(self) -> Iterator[Tensor]:
-        """Blocks small enough to turn to float."""
-        for block in self:
-            yield from in_blocks(block)
-
-    def between(self, start: int, stop: int) -> Iterator[Tensor]:
-        position = 0
-        for block in self:
-            if position + len(block) > start:
-                yield block[max(0, start - position) : stop - position]
-            position += len(block)
-            if position >= stop:
-                return
-
-    def part(self, start: int, stop: int) -> "FrameStream":
-        """Frames `start` to `stop` as a stream of their own."""
-        blocks = Replay(lambda: self.between(start, stop))
-        return FrameStream(list(blocks) if self.in_memory else blocks)
-
-    def read(
-        self, start: int = 0, stop: int | None = None, convert: Callable[[Tensor], Tensor] = lambda block: block
-    ) -> Tensor:
-        """A new tensor of the frames from `start` to `stop`, converted block by block."""
-        stop = len(self) if stop is None else min(stop, len(self))
-        result, position = None, 0
-        for whole in self.between(start, stop):
-            for block in map(convert, in_blocks(whole)):
-                result = block.new_empty(stop - start, *block.shape[1:]) if result is None else result
-                result[position : position + len(block)] = block
-                position += len(block)
-        assert result is not None
-        return result

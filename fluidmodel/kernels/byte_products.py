@@ -5,6 +5,7 @@ from functools import reduce
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fluidmodel.core.devices import cpu_has
 
@@ -20,9 +21,12 @@ def has_byte_units(device: torch.device) -> bool:
     return cpu_has("avx512_vnni") and bool(torch.backends.mkldnn.enabled)
 
 
-def _signed_product(first: Tensor, second: Tensor) -> Tensor:
-    """first·secondᵀ of int8 rows, exactly."""
+def byte_product(first: Tensor, second: Tensor) -> Tensor:
+    """first·secondᵀ of int8 rows of at most MAX_TERMS columns, exactly."""
     if has_byte_units(first.device):
+        if first.is_cuda and any(side % 32 for side in (*first.shape, len(second))):  # which cuBLAS may refuse
+            padded = (pad(rows, (0, -rows.shape[1] % 32, 0, -len(rows) % 32)) for rows in (first, second))
+            return byte_product(*padded)[: len(first), : len(second)]
         return torch._int_mm(first, second.T)
     pairs = zip(first.split(_FLOAT_TERMS, 1), second.split(_FLOAT_TERMS, 1), strict=True)
     return reduce(Tensor.add_, ((one.float() @ other.float().T).int() for one, other in pairs))
@@ -36,7 +40,7 @@ def add_upper_gram(total: Tensor, rows: Tensor, product: Callable[[Tensor, Tenso
 
 
 def mirrored(upper: Tensor) -> Tensor:
-    return upper.triu(1).T + upper.triu_()
+    return upper.triu_().add_(upper.triu(1).T)
 
 
 def byte_gram(slabs: Iterable[Tensor], count: int, device: torch.device) -> Tensor:
@@ -50,7 +54,7 @@ def byte_gram(slabs: Iterable[Tensor], count: int, device: torch.device) -> Tens
             signed = torch.zeros(size, width + -width % 32, dtype=torch.int8, device=device)
             signed[count, :width] = 1
         torch.bitwise_xor(slab, 128, out=signed[:count, :width].view(torch.uint8))  # less 128, as int8
-        add_upper_gram(upper, signed, _signed_product)
+        add_upper_gram(upper, signed, byte_product)
         columns += width
     shift = 128 * upper[:count, count] + 128**2 * columns / 2
     return mirrored(upper[:count, :count]).add_(shift).add_(shift[:, None])

@@ -48,7 +48,8 @@ class Smoothness:
     def solved(self, flow: Tensor, blocks: Tensor, target: Tensor, iterations: int) -> Tensor:
         """The same system for another right-hand side. It is scaled up, or the pull's rounding would drown it."""
         pull = self.pull(self.precisions(flow), flow)
-        scale = (1 + pull.abs().mean()) / target.abs().mean().clamp_min(1e-20)
+        size, wanted = (part.abs().mean((1, 2, 3), keepdim=True) for part in (pull, target))
+        scale = (1 + size) / wanted.clamp_min(1e-20)
         return self.step(flow, blocks, target * scale + pull, iterations) / scale
 
     @cached_property

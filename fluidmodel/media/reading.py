@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from av.video.frame import VideoFrame
@@ -14,20 +14,24 @@ from torch import Tensor
 
 from fluidmodel.core.errors import FluidModelError, check_positive
 from fluidmodel.core.files import PathLike, existing_path
+from fluidmodel.core.limits import check_frames
+from fluidmodel.core.memory import check_memory, narrower
 from fluidmodel.core.progress import progress
 from fluidmodel.core.video import Video
 from fluidmodel.media.pictures import Converter, choose_framing, is_deep, is_gray, shown_size
 from fluidmodel.media.sources import ImageFolder, VideoFile
 
 MAX_FPS = 100_000
-_BLOCK_BYTES = 2**24
+_BLOCK_BYTES, _BLOCK_FRAMES = 2**24, 1024
+
+Item = TypeVar("Item")
 
 
 def _nearest_to_grid(
-    frames: Iterable[tuple[float, VideoFrame]], start: float, stop: float, fps: float, source_fps: float
+    frames: Iterable[tuple[float, VideoFrame]], start: float, stop: float, fps: float, source_fps: float, slot: int
 ) -> Iterator[tuple[float, VideoFrame]]:
-    """For each time start + k/fps before `stop`, the frame nearest to it, with that frame's own time."""
-    slot, held = 0, None
+    """For each time start + k/fps from k = `slot` until `stop`, the frame nearest to it, with its own time."""
+    held = None
     slack = 0.05 / source_fps  # timestamps are rounded, and that must not decide a tie or add a frame
 
     def fill(until: float) -> Iterator[tuple[float, VideoFrame]]:
@@ -46,8 +50,8 @@ def _nearest_to_grid(
         yield from fill(held[0] + 1 / source_fps - 0.5 / max(fps, source_fps))
 
 
-def _ahead(frames: Iterator[tuple[float, VideoFrame]], count: int) -> Iterator[tuple[float, VideoFrame]]:
-    """The same frames, each `count` of them decoded on another thread while those before are in use."""
+def _ahead(frames: Iterator[Item], count: int) -> Iterator[Item]:
+    """The same frames or blocks, each `count` of them made on another thread while those before are in use."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(list, islice(frames, count))
         while batch := coming.result():
@@ -87,6 +91,7 @@ class VideoReader:
             )
         if start >= self.source.seconds:
             raise FluidModelError(f"start={start:g} is past the end of {self.path} ({self.source.seconds:.1f} s).")
+        check_frames(f"{self.path} at {self.fps:.4g} frames a second", self.seconds * self.fps)
         first = next((frame for _, frame in self.source.frames()), None)
         if first is None:
             raise FluidModelError(f"No frame of {self.path} can be decoded: it is damaged. Check that it plays.")
@@ -114,16 +119,34 @@ class VideoReader:
         other.framing, other._any_luma = replace(self.framing, gray=True), True
         return other
 
-    def timed_blocks(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def about(self) -> torch.Size:
+        """(T, C, H, W), where T may be off by a frame or two."""
+        return torch.Size((math.ceil(self.seconds * self.fps), 1 if self.framing.gray else 3, *self.framing.size[::-1]))
+
+    @property
+    def _block_length(self) -> int:
+        return max(1, min(_BLOCK_FRAMES, _BLOCK_BYTES // self.about()[1:].numel()))
+
+    def _chosen(self, first: int) -> Iterator[tuple[float, VideoFrame]]:
+        frames = self.source.frames(self.start + first / self.fps)
+        return _nearest_to_grid(frames, self.start, self.stop, self.fps, self.source.fps, first)
+
+    def count(self) -> int:
+        """The exact number of frames, from decoding the last few."""
+        for first in (max(0, self.about()[0] - 4 - math.ceil(4 * self.fps / self.source.fps)), 0):
+            if rest := sum(1 for _ in self._chosen(first)):
+                return first + rest
+        raise FluidModelError(f"{self.path} has no frame in the chosen part. Lower start= or raise seconds=.")
+
+    def timed_blocks(self, first: int = 0, stop: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         """Blocks with their frames' own timestamps. A frame that fills a gap repeats its timestamp too."""
         convert = Converter(self.framing, self._first, keep_depth=self.dtype == torch.uint16, any_luma=self._any_luma)
-        (width, height), channels = self.framing.size, 1 if self.framing.gray else 3
-        length = max(1, _BLOCK_BYTES // (channels * height * width))
-        frames = _nearest_to_grid(self.source.frames(self.start), self.start, self.stop, self.fps, self.source.fps)
-        frames = _ahead(frames, min(64, 1 + _BLOCK_BYTES // 2 // math.prod(self.framing.source)))
-        chosen = iter(progress(frames, f"Reading {self.path.name}", round(self.seconds * self.fps)))
+        shape, count = self.about()[1:], None if stop is None else stop - first
+        length, lead = self._block_length, min(64, 1 + _BLOCK_BYTES // 2 // math.prod(self.framing.source))
+        frames = _ahead(islice(self._chosen(first), count), lead)
+        chosen = iter(progress(frames, f"Reading {self.path.name}", count or self.about()[0]))  # silent in `between`
         while True:
-            block, times = torch.empty(length, channels, height, width, dtype=self.dtype).numpy(), []
+            block, times = torch.empty(length, *shape, dtype=self.dtype).numpy(), []
             for picture, (time, frame) in zip(block, islice(chosen, length), strict=False):
                 picture[:] = convert(frame).transpose(2, 0, 1)
                 times.append(time)
@@ -131,21 +154,29 @@ class VideoReader:
                 return
             yield torch.from_numpy(block[: len(times)]), torch.tensor(times, dtype=torch.float64)
 
+    def between(self, start: int, stop: int | None) -> Iterator[Tensor]:
+        """Blocks from one frame up to another, each made while the one before is in use."""
+        total = self.about()[0] if stop is None else stop - start
+        blocks = (block for block, _ in _ahead(self.timed_blocks(start, stop), 1))
+        return iter(progress(blocks, f"Reading {self.path.name}", math.ceil(total / self._block_length)))
+
     def __iter__(self) -> Iterator[Tensor]:
-        return (block for block, _ in self.timed_blocks())
+        return self.between(0, None)
 
     def read(self) -> Video:
-        (width, height), channels = self.framing.size, 1 if self.framing.gray else 3
-        frames = torch.empty(math.ceil(self.seconds * self.fps) + 1, channels, height, width, dtype=self.dtype)
-        count = 0
+        length, *shape = self.about()
+        check_memory(
+            f"Holding {length} frames of {self.path.name}",
+            self.about().numel() * self.dtype.itemsize,
+            lambda share: f"{narrower(shape[2])(share)} Or set seconds={int(share * self.seconds)}, or use open_video.",
+        )
+        frames, count = torch.empty(length + 1, *shape, dtype=self.dtype), 0
         for block in self:
             if count + len(block) > len(frames):  # more frames than packets
-                frames = torch.cat([frames, frames.new_empty(count + len(block), *frames.shape[1:])])
+                frames = torch.cat([frames, frames.new_empty(count + len(block), *shape)])
             frames[count : count + len(block)] = block
             count += len(block)
-        if count == 0:
-            raise FluidModelError(f"{self.path} has no frame in the chosen part. Lower start= or raise seconds=.")
-        return Video(frames[:count], self.fps)
+        return Video(frames[: count or self.count()], self.fps)
 
 
 def open_video(path: PathLike, **options: Any) -> VideoReader:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from bisect import bisect
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
@@ -15,6 +16,7 @@ from av.video.frame import VideoFrame
 from PIL import Image, ImageOps
 
 from fluidmodel.core.errors import FluidModelError
+from fluidmodel.core.limits import check_pixels
 from fluidmodel.media.timeline import open_container, read_timeline
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
@@ -65,23 +67,24 @@ class VideoFile:
         container, stream = open_container(path)
         with container:
             self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
-            self.seekable = container.format.name != "avi"  # whose stamps are in decoding order
+            self.is_avi = container.format.name == "avi"  # whose stamps are in decoding order
+        self.origin: float | None = None  # the stamp of the first frame that decodes, once it has been read
 
     def frames(self, start: float = 0.0) -> Iterator[tuple[float, VideoFrame]]:
         """Frames with their seconds from the first, beginning at `start` or earlier."""
         container, stream = open_container(self.path)
-        origin, time = None, 0.0
+        time = 0.0
         with container:
             try:
                 # Two key frames back, since a transport stream seeks only roughly.
-                keyframes = [key for key in self.timeline.keyframes if key <= self.timeline.origin + start]
-                if self.seekable and len(keyframes) > 3 and stream.time_base:
-                    container.seek(round(keyframes[-3] / stream.time_base), stream=stream)
-                    origin = self.timeline.origin
+                seekable = self.timeline.ordered and not self.is_avi
+                passed = 0 if self.origin is None else bisect(self.timeline.keyframes, self.origin + start)
+                if seekable and passed > 3 and stream.time_base:
+                    container.seek(round(self.timeline.keyframes[passed - 3] / stream.time_base), stream=stream)
                 for index, frame in enumerate(_deinterlaced(container.decode(stream))):
-                    counted = self.timeline.regular and not self.seekable
+                    counted = self.timeline.regular and self.is_avi
                     stamp = index / self.fps if counted or frame.time is None else frame.time
-                    origin = stamp if origin is None else origin
+                    origin = self.origin = stamp if self.origin is None else self.origin
                     if stamp - origin < time - 1:
                         raise FluidModelError(
                             f"The timestamps of {self.path} jump back after {time:.1f} s: it joins several recordings. "
@@ -104,6 +107,7 @@ def natural_order(path: Path) -> tuple[list[int | str], str]:
 
 def read_image(path: Path) -> VideoFrame:
     with suppress(OSError, Image.DecompressionBombError), Image.open(path, formats=["TIFF"]) as tiff:
+        check_pixels(path, *tiff.size)
         if "jpeg" in tiff.info["compression"]:  # FFmpeg gives a black picture, and no error
             upright = ImageOps.exif_transpose(tiff)
             mode, layout = ("L", "gray") if tiff.mode == "L" else ("RGB", "rgb24")

@@ -1,5 +1,7 @@
 """When a video's frames fall, read from its packets without decoding them."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -8,8 +10,20 @@ import av
 import numpy as np
 from av.container import InputContainer
 from av.video.stream import VideoStream
+from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
 from fluidmodel.core.errors import FluidModelError
+from fluidmodel.core.limits import MAX_PIXELS, PastLimit, check_frames, check_pixels
+
+_MOST_PIXELS = {"max_pixels": str(MAX_PIXELS)}
+_IMAGE_HEADERS: dict[
+    str, Callable[[Path], Image.Image]
+] = {  # Image.open would refuse the largest without saying their size
+    "png": PngImagePlugin.PngImageFile,
+    "mjpeg": JpegImagePlugin.JpegImageFile,
+    "tiff": TiffImagePlugin.TiffImageFile,
+    "bmp": BmpImagePlugin.BmpImageFile,
+}
 
 
 @dataclass(frozen=True)
@@ -18,21 +32,37 @@ class Timeline:
     seconds: float
     regular: bool  # every frame falls on the grid of `fps`
     truncated: bool  # the file ends early; `seconds` is what is left of it
-    origin: float  # the first frame's timestamp
+    ordered: bool  # the timestamps never jump back
     keyframes: list[float]
+
+
+def _stated_size(stream: VideoStream, file: Path) -> tuple[int, int]:
+    """FFmpeg states none for an image that is past its limit."""
+    if stream.codec_context.width or stream.codec_context.name not in _IMAGE_HEADERS:
+        return stream.codec_context.width, stream.codec_context.height
+    with suppress(OSError, SyntaxError, ValueError), _IMAGE_HEADERS[stream.codec_context.name](file) as image:
+        return image.size
+    return 0, 0
 
 
 def open_container(path: Path, content: BytesIO | None = None) -> tuple[InputContainer, VideoStream]:
     options = {"protocol_whitelist": "file"}  # no playlist may reach the network
     refusal = f"{path} is not a video or an image, or it is damaged or truncated"
     try:
-        container = av.open(content or str(path), "r", container_options=options)
-    except av.FFmpegError as error:
+        container = av.open(content or str(path), "r", options=_MOST_PIXELS, container_options=options)
+    except (av.FFmpegError, OSError) as error:
         raise FluidModelError(f"{refusal} ({error.strerror}). Check that it plays.") from error
     stream = container.streams.best("video")
     if not isinstance(stream, VideoStream) or container.format.name == "tty":  # FFmpeg would draw a text file
         container.close()
         raise FluidModelError(f"{refusal} (it has no picture stream). Check that it plays.")
+    try:
+        check_pixels(path, *_stated_size(stream, path))
+        check_frames(path, 0 if container.format.name == "avi" else stream.frames)  # an AVI's may count empty ticks
+    except PastLimit:
+        container.close()
+        raise
+    stream.codec_context.options |= _MOST_PIXELS  # the size may change within the stream
     return container, stream
 
 
@@ -86,4 +116,5 @@ def read_timeline(path: Path) -> Timeline:
         broken |= _stated_seconds(container, stream) - (end - begin) > max(2.5 / fps, 0.1)
         broken |= container.format.name == "mpegts" and _ends_inside_packet(path)
     regular = bool(np.abs((times - times[0]) * fps - np.arange(len(times))).max() < 0.5)
-    return Timeline(fps, float(times[-1] - times[0]) + 1 / fps, regular, broken, float(times[0]), keyframes)
+    ordered = bool(np.diff(stamps).min(initial=0) > -max(1, 32 / fps))  # a codec reorders a few frames
+    return Timeline(fps, float(times[-1] - times[0]) + 1 / fps, regular, broken, ordered, keyframes)

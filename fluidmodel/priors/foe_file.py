@@ -6,17 +6,15 @@ from pathlib import Path
 import torch
 
 from fluidmodel.core.errors import FluidModelError
+from fluidmodel.core.limits import check_foe
 from fluidmodel.priors.field import FieldOfExperts
-
-MAX_BYTES = 2**24
 
 
 def read_foe(path: Path) -> FieldOfExperts:
     def refuse(cause: str) -> FluidModelError:
         return FluidModelError(f"{path} is not a valid .foe file: {cause}. Copy it again from its source.")
 
-    if path.stat().st_size > MAX_BYTES:
-        raise refuse(f"it is past the limit of {MAX_BYTES // 2**20} MB")
+    check_foe(path)
     numbers = []
     for line, text in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
         for word in text.split():

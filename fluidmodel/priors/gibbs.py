@@ -15,6 +15,7 @@ from fluidmodel.core.devices import Seed, device_generator
 from fluidmodel.core.errors import FluidModelError, check_count
 from fluidmodel.core.frames import Array
 from fluidmodel.core.solvers import conjugate_gradient
+from fluidmodel.core.workers import Share, drawn
 from fluidmodel.kernels.experts import Experts, spread
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.sampling.chains import Draws, as_free
@@ -23,19 +24,21 @@ _TOLERANCE, _MOST_ITERATIONS = 1e-3, 400
 
 
 @torch.no_grad()
-def gibbs_step(experts: Experts, x: Tensor, generator: torch.Generator, *, free: Tensor | None = None) -> Tensor:
+def gibbs_step(
+    experts: Experts, x: Tensor, generator: torch.Generator, *, free: Tensor | None = None, share: Share | None = None
+) -> Tensor:
     """New clips (B, C, T, H, W). Pixels that are not `free` stay. With none held, each channel's mean does."""
     responses, filters = experts.responses(x), experts.filters.to(x.dtype)
     rates = experts.rates(responses)
     # In float64, because with α near 0.05 many draws are below the smallest float32.
-    shapes = experts.alphas[..., None].double().expand_as(rates)
-    gammas = torch._standard_gamma(shapes, generator).to(rates)
+    shapes = experts.alphas[..., None].double()
+    gammas = drawn(rates, lambda out: out.copy_(torch._standard_gamma(shapes.expand_as(out), generator)), share)
     precisions = experts.precisions(gammas, rates).add_(1e-20).view_as(responses)  # denormal numbers are slow
 
     def held(change: Tensor) -> Tensor:
         return change if free is None else change * free
 
-    noise = torch.empty_like(responses).normal_(generator=generator)
+    noise = drawn(responses, lambda out: out.normal_(generator=generator), share)
     target = held(spread(precisions.sqrt() * noise - precisions * responses, filters))
     diagonal = spread(precisions, filters.square())
     ridge = 1e-6 * diagonal.mean((1, 2, 3, 4), keepdim=True)  # a pattern that no filter sees would be free to grow

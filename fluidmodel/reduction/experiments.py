@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from fluidmodel.core.devices import Seed, cpu_generator
-from fluidmodel.core.frames import FrameStream, in_blocks, to_float, unit_scale
+from fluidmodel.core.frames import in_blocks, to_float, unit_scale
+from fluidmodel.core.streams import FrameStream
 from fluidmodel.reduction.diffusion_map import choose_bandwidth, diffusion_eigenpairs, squared_distances
 from fluidmodel.reduction.matrix import Matrix
 from fluidmodel.reduction.pca import PCA
@@ -26,7 +27,7 @@ def run_to_run_distances(frames: Tensor, runs: int, seed: Seed, **settings: int)
 
 def spectra(frames: Tensor, count: int) -> dict[str, Tensor]:
     """The leading PCA variances, and the diffusion eigenvalues after the trivial one for each rule of ε."""
-    gram = Matrix(FrameStream(frames), frames.device, centred=True).gram() * unit_scale(frames.dtype) ** 2
+    gram = Matrix(FrameStream.of(frames), frames.device, centred=True).gram() * unit_scale(frames.dtype) ** 2
     distances, count = squared_distances(gram), min(count, len(frames) - 1)
     result = {"pca": torch.linalg.eigvalsh(gram).flip(0)[:count].clamp_min(0) / (len(frames) - 1)}
     for rule in ("max", "median"):

@@ -5,14 +5,16 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from fluidmodel.core.devices import Seed
+from fluidmodel.core.devices import Seed, cpu_generator
 from fluidmodel.core.errors import FluidModelError
-from fluidmodel.core.frames import Frames, FrameStream, unit_scale
+from fluidmodel.core.frames import Frames, unit_scale
+from fluidmodel.core.streams import FrameStream
+from fluidmodel.reduction.krylov import PASSES, block_krylov
 from fluidmodel.reduction.matrix import MAX_GRAM_ROWS, Matrix
 from fluidmodel.reduction.reducer import Reducer
 from fluidmodel.reduction.svd import OVERSAMPLES, POWER_ITERATIONS, descending_eigh, factorize, leading_signs
 
-SOLVERS = ("auto", "gram", "randomized")
+SOLVERS = ("auto", "gram", "krylov", "randomized")
 
 
 def _snapshots(matrix: Matrix, rank: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -34,8 +36,8 @@ def _snapshots(matrix: Matrix, rank: int) -> tuple[Tensor, Tensor, Tensor, Tenso
 class PCA(Reducer):
     """`components` are orthonormal, and `eigenvalues` are the variances of the coordinates.
 
-    `solver="gram"` is exact. `"randomized"` is `randomized_svd`, which the other arguments are for. `"auto"` is exact
-    unless the footage is so long that the randomized SVD is much faster.
+    `solver="gram"` is exact. `"krylov"` makes four passes over footage of any length, and `"auto"` takes it for
+    long footage. `"randomized"` is `randomized_svd`, which `n_oversamples` and `n_iter` are for.
     """
 
     def __init__(
@@ -54,9 +56,11 @@ class PCA(Reducer):
 
     def fit(self, frames: Frames) -> Self:
         matrix = self._training_matrix(FrameStream.of(frames))
-        short = matrix.m <= MAX_GRAM_ROWS // 2 and matrix.gram_passes <= 2 * POWER_ITERATIONS
+        short = matrix.m <= MAX_GRAM_ROWS // 2 and matrix.gram_passes <= PASSES
         if self.solver == "gram" or (self.solver == "auto" and short):
             mean, left, values, right = _snapshots(matrix, self.n_components)
+        elif self.solver != "randomized":
+            mean, left, values, right = block_krylov(matrix, self.n_components, cpu_generator(self.seed))
         else:
             left, values, right = factorize(matrix, self.n_components, self.n_oversamples, self.n_iter, self.seed)
             mean, _ = matrix.mean_and_sums(left.T[:0])
@@ -70,6 +74,6 @@ class PCA(Reducer):
         """The (T, q) coordinates of frames."""
         stream = self._new_frames(frames)
         matrix = Matrix(stream, self.device, centred=False)
-        origin = Matrix(FrameStream(self.mean[None]), self.device, centred=False).project(self.components)
+        origin = Matrix(FrameStream.of(self.mean[None]), self.device, centred=False).project(self.components)
         coordinates = matrix.project(self.components) * unit_scale(stream.dtype) - origin
         return coordinates.to(stream.device, self.components.dtype)

@@ -7,7 +7,9 @@ from torch import Tensor
 
 from fluidmodel.core.errors import FluidModelError, check_count
 from fluidmodel.core.fitted import Fitted
-from fluidmodel.core.frames import Array, Frames, FrameStream, as_tensor
+from fluidmodel.core.frames import Array, Frames, as_tensor
+from fluidmodel.core.memory import check_memory
+from fluidmodel.core.streams import FrameStream
 from fluidmodel.reduction.matrix import Matrix
 
 CONSTANT = "Every frame is the same, so there is no motion to learn. Give footage in which the water moves."
@@ -54,7 +56,13 @@ class Reducer(Fitted):
                 f"{self.n_components} components need at least {self.n_components + 1} frames of {self.n_components} "
                 f"values, and there are {matrix.m} of {matrix.n}. Give a longer clip or lower n_components."
             )
-        first = next(iter(stream))[0].clone()
+        check_memory(
+            f"Finding {self.n_components} components of {matrix.n} values",
+            8 * self.n_components * matrix.n,
+            lambda share: f"Lower n_components to {int(share * self.n_components)}, or give smaller frames.",
+            matrix.device,
+        )
+        first = stream.part(0, 1).read()
         if all(bool((block == first).all()) for block in stream.blocks()):
             raise FluidModelError(CONSTANT)
         return matrix

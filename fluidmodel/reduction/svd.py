@@ -9,7 +9,8 @@ from torch import Tensor
 from fluidmodel.core.devices import Seed, cpu_generator
 from fluidmodel.core.errors import FluidModelError, check_count
 from fluidmodel.core.fitted import Fitted
-from fluidmodel.core.frames import Frames, FrameStream
+from fluidmodel.core.frames import Frames
+from fluidmodel.core.streams import FrameStream
 from fluidmodel.kernels.byte_products import has_byte_units
 from fluidmodel.reduction.matrix import MAX_GRAM_ROWS, Matrix
 

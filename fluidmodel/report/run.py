@@ -46,6 +46,12 @@ def new_folder(name: str) -> Path:
     return folder
 
 
+def is_unfinished(folder: Path, config: str) -> bool:
+    """Whether a run of this very config began there, and did not end."""
+    began = folder / "config.yaml"
+    return began.is_file() and began.read_bytes() == config.encode() and not (folder / "metrics.json").exists()
+
+
 def write_metrics(folder: Path, values: Mapping[str, Any]) -> None:
     with atomic_write(folder / "metrics.json") as scratch:
         scratch.write_text(json.dumps(values, indent=2, allow_nan=False) + "\n", encoding="utf-8")
@@ -59,15 +65,16 @@ class Run:
     """Claims a folder, and writes pictures, TensorBoard events and metrics there.
 
     `outputs` are the patterns of the other files that the command writes. A folder that holds any result is refused, so
-    no run overwrites another's, or its own input.
+    no run overwrites another's, or its own input. With `again`, an unfinished run goes on in its folder.
     """
 
-    def __init__(self, folder: Path, config: str, outputs: tuple[str, ...], *, made: bool) -> None:
+    def __init__(self, folder: Path, config: str, outputs: tuple[str, ...], *, made: bool, again: bool = False) -> None:
         self.folder, self._made = folder, made or not folder.exists()
         self.keep = False  # set once there are results that a failure should leave
         folder.mkdir(parents=True, exist_ok=True)
         self._patterns = (*_RESULTS, *outputs)
-        self._claim(config)
+        if not again:
+            self._claim(config)
 
     def _refuse_results(self) -> None:
         taken = [path.name for path in self._results()]

@@ -12,6 +12,7 @@ from torch import Tensor
 from fluidmodel.core.devices import Seed, device_generator
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
 from fluidmodel.core.frames import Array, as_mask, as_tensor
+from fluidmodel.core.workers import Share, drawn
 
 # Maps positions (B, ...) to −log density up to a constant, (B,). It may return its gradient too, to spare autograd.
 Energy = Callable[[Tensor], Tensor | tuple[Tensor, Tensor]]
@@ -60,6 +61,7 @@ class Sampler:
 
     TARGET: float
     needs_gradient = True
+    share: Share | None = None  # the part of a larger batch that these chains are
 
     def __init__(
         self,
@@ -100,7 +102,10 @@ class Sampler:
         return change if self.free is None else change.where(self.free, 0)
 
     def noise(self, like: Tensor, generator: torch.Generator) -> Tensor:
-        return self._held(torch.empty_like(like).normal_(generator=generator))
+        return self._held(drawn(like, lambda out: out.normal_(generator=generator), self.share))
+
+    def uniform(self, like: Tensor, low: float, high: float, generator: torch.Generator) -> Tensor:
+        return drawn(like, lambda out: out.uniform_(low, high, generator=generator), self.share)
 
     def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
         """The next state, and each chain's acceptance probability. A candidate that is not finite is rejected."""
@@ -108,9 +113,7 @@ class Sampler:
         log_odds = state.energy - candidate.energy + log_ratio
         finite = candidate.energy.isfinite() & ~log_odds.isnan()
         probability = log_odds.clamp_max(0).exp().where(finite, 0)
-        accepted = (
-            torch.empty_like(probability).uniform_(generator=generator) < probability if self.corrected else finite
-        )
+        accepted = self.uniform(probability, 0, 1, generator) < probability if self.corrected else finite
         kept = (new.where(per_chain(accepted, new), old) for new, old in zip(candidate, state, strict=True))
         return State(*kept), probability
 

@@ -40,7 +40,7 @@ class HMC(Sampler):
 
     def propose(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
         momentum = self.noise(state.position, generator)
-        shares = momentum.new_empty(len(momentum)).uniform_(1 - self.jitter, 1 + self.jitter, generator=generator)
+        shares = self.uniform(momentum.new_empty(len(momentum)), 1 - self.jitter, 1 + self.jitter, generator)
         candidate, final = self.integrate(state, momentum, per_chain(self.step_size * shares, momentum))
         return candidate, half_square(momentum) - half_square(final)
 

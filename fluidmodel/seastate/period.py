@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, one_hot
 
+from fluidmodel.core.dispersion import jonswap
 from fluidmodel.seastate.modes import Level, Modes
-from fluidmodel.synthetic.waves import jonswap
 
 LONGEST, SHORTEST = 25.0, 1.0  # s
 LEAST_WAVES = 3

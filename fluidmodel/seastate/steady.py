@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fluidmodel.core.frames import FrameStream
 from fluidmodel.core.pyramids import pixel_grid, sampled, smoothed
+from fluidmodel.core.streams import FrameStream
 from fluidmodel.seastate.clip import Clip, pooled
 from fluidmodel.surface.shots import find_breaks
 
@@ -128,7 +128,9 @@ def steady(clip: Clip, land: Tensor) -> tuple[bool, float]:
     fixed = still_parts(samples).float().mean() > FIXED
     if not fixed and (
         _pans(clip)
-        or find_breaks(FrameStream([picture[None, None, ::factor, ::factor] for picture in clip.pictures]), clip.fps)[0]
+        or find_breaks(
+            FrameStream.of([picture[None, None, ::factor, ::factor] for picture in clip.pictures]), clip.fps
+        )[0]
     ):
         return True, 0.0
     aligner = _Aligner(samples)

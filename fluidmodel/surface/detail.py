@@ -8,8 +8,10 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from fluidmodel.core.fitted import Fitted
-from fluidmodel.core.frames import LUMA, FrameStream, in_blocks, luma, to_bytes, to_float
+from fluidmodel.core.frames import LUMA, in_blocks, luma, to_bytes, to_float
 from fluidmodel.core.progress import progress
+from fluidmodel.core.streams import FrameStream
+from fluidmodel.core.workers import Share
 from fluidmodel.surface.patches import BEAT, Search, blend, to_blocks, to_frames
 from fluidmodel.surface.realism import check_simulation, patch_distance
 from fluidmodel.surface.scene import Scene
@@ -24,7 +26,7 @@ _SETTINGS: list[tuple[float, float, float]] = [(0.8, 1.25, 3), (0.8, 1.5, 1), (0
 _SETTINGS += [(0.6, 1.5, 3), (0.6, 2, 3), (0.8, 1.5, 3), (0.8, 2, 3), (0.95, 1.5, 3)]
 _LAST_FADE = 1 / 3  # of a block. It is narrow because averaging unrelated patches smooths fine motion away
 _LONGEST_RUN = 1.3  # seconds for which a first-level patch may follow one stretch of the training footage
-_LEAST_FRAMES = 150
+_LEAST_FRAMES, _MOST_FRAMES = 150, 3000
 
 Decoder = Callable[[Tensor], Tensor]  # from (T, q) states to full-size anomalies of brightness
 
@@ -77,7 +79,7 @@ class Detail(Fitted):
 
         _, channels, height, width = stream.shape
         frame_bytes = height * width + (colour(scene.mean[None]).numel() if channels == 3 else 0)
-        recent = stream.part(max(0, len(stream) - max(_LEAST_FRAMES, budget // frame_bytes)), len(stream))
+        recent = stream.last(min(max(_LEAST_FRAMES, budget // frame_bytes), _MOST_FRAMES))
         self.brightness = recent.read(convert=lambda frames: to_bytes(luma(to_float(frames.to(self.device)))))
         self.colour = recent.read(convert=colour) if channels == 3 else self.colour.new_empty(0)
         self.states, self.settings = states[-len(recent) :].clone(), states.new_tensor(_SETTINGS[0])
@@ -100,7 +102,9 @@ class Detail(Fitted):
             penalty += 0.3 * (settings != _SETTINGS[0])  # a smaller gain may be this path's luck
             return patch_distance(frames, training, variance, count=15_000) * (1 + penalty)
 
-        self.settings = self.settings.new_tensor(min(progress(_SETTINGS, "Calibrating the detail"), key=fault))
+        share = Share.of(len(_SETTINGS))
+        faults = torch.tensor([fault(each) for each in progress(_SETTINGS[share.items], "Calibrating the detail")])
+        self.settings = self.settings.new_tensor(_SETTINGS[int(share.whole(faults).argmin())])
 
 
 class Renderer:

@@ -29,6 +29,9 @@ class Batch:
     targets: Tensor  # (B, L, C, h, w)
     known: Tensor  # (B, L) bool: the target lies within the footage
 
+    def __getitem__(self, items: slice) -> "Batch":
+        return Batch(**{name: value if name == "leads" else value[items] for name, value in vars(self).items()})
+
 
 class Examples:
     """Crops of a clip, chosen where the water moves, so that a step costs the same for any size of picture."""

@@ -8,12 +8,15 @@ import torch
 from torch import Tensor
 
 from fluidmodel.core.errors import FluidModelError, check_positive
-from fluidmodel.core.frames import FrameStream, as_tensor, check_pictures
+from fluidmodel.core.frames import as_tensor, check_pictures
+from fluidmodel.core.memory import check_memory, narrower
+from fluidmodel.core.streams import FrameStream
 from fluidmodel.core.video import Video
 from fluidmodel.surface.view import View
 
 LEAST_FRAMES = 120
 LEAST_SIDE = 16
+_PIXEL_BYTES, _JUDGED_BYTES, _FRAME_BYTES = 5000, 1800, 2000  # measured at 640 × 360 and 1280 × 720
 
 
 def _listed(frames: Any) -> list[Any]:
@@ -30,6 +33,15 @@ def check_length(count: int, needed: int, fps: float, subject: str = "The footag
             f"{subject} is too short: it has {count} frames, and a model needs {needed} "
             f"({needed / fps:.1f} s at {fps:.4g} frames a second). Give more footage."
         )
+
+
+def check_room(shapes: Sequence[Sequence[int]], device: torch.device, *, judged: bool = False) -> None:
+    """For views of (T, C, H, W). A model that is `judged` is also sampled and compared with its footage."""
+    needed = sum(
+        height * width * (_PIXEL_BYTES + judged * channels * _JUDGED_BYTES) for _, channels, height, width in shapes
+    )
+    needed += _FRAME_BYTES * shapes[0][0]
+    check_memory("A model of pictures this large", needed, narrower(max(shape[3] for shape in shapes)), device)
 
 
 def training_streams(frames: Any, fps: float | None) -> tuple[list[FrameStream], float]:

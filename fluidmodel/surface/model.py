@@ -13,8 +13,10 @@ from fluidmodel.core.checkpoint import write_checkpoint
 from fluidmodel.core.devices import Seed, cpu_generator
 from fluidmodel.core.errors import FluidModelError, check_count
 from fluidmodel.core.files import PathLike
-from fluidmodel.core.frames import Array, Frames, FrameStream, luma
+from fluidmodel.core.frames import Array, Frames, luma
+from fluidmodel.core.memory import check_memory
 from fluidmodel.core.progress import progress
+from fluidmodel.core.streams import FrameStream
 from fluidmodel.reduction.diffusion_map import DiffusionMap
 from fluidmodel.reduction.pca import PCA
 from fluidmodel.reduction.reducer import Reducer
@@ -29,7 +31,7 @@ from fluidmodel.surface.view import View
 REDUCERS = {"pca": PCA, "diffusion": DiffusionMap}
 _CHECKPOINT_BYTES = 90 * 10**6  # for all views; what their other parts leave goes to the detail's dictionaries
 _VIEW_BYTES = 12 * 10**6  # those other parts
-_TRAINING_BYTES = 2**30  # of frames that a forecaster draws its crops from
+_TRAINING_BYTES, _TRAINING_FRAMES = 2**30, 4096  # that a forecaster draws its crops from
 
 PerView = Any  # a tensor; or, for a model of several views, a list with one for each
 
@@ -100,6 +102,7 @@ class SurfaceModel(nn.Module):
         """
         streams, rate = inputs.training_streams(frames, fps)
         generator, device = cpu_generator(seed), self.state.device_for(streams[0].device)
+        inputs.check_room([stream.shape for stream in streams], device)
         views = [View(stream.shape[1], generator).to(device) for stream in streams]
         for view, stream in zip(views, streams, strict=True):
             view.forecaster.set_scene(view.scene.fit(stream))
@@ -124,8 +127,8 @@ class SurfaceModel(nn.Module):
         return self
 
     def _train(self, view: View, stream: FrameStream, generator: torch.Generator) -> Iterator[Check]:
-        count = max(inputs.LEAST_FRAMES, _TRAINING_BYTES * len(stream) // stream.nbytes)
-        trainer = Trainer(view.forecaster, view.scene, stream.read(max(0, len(stream) - count)), generator)
+        count = min(max(inputs.LEAST_FRAMES, _TRAINING_BYTES // stream.frame_bytes), _TRAINING_FRAMES)
+        trainer = Trainer(view.forecaster, view.scene, stream.last(count).read(), generator)
         if view.training_state is not None:
             trainer.load_state_dict(view.training_state)
         for check in progress(trainer.train(self.steps), "Training the forecaster", self.steps - trainer.step):
@@ -167,12 +170,19 @@ class SurfaceModel(nn.Module):
     def sample(self, n_frames: int = 300, seed: Seed = 0) -> PerView:
         """New video, (n_frames, C, H, W), on the model's device."""
         check_count("n_frames", n_frames)
+        self._check_room(n_frames, 1, "Use stream()", self.state.device)
         clips, start = [view.scene.mean.new_empty(n_frames, *view.shape) for view in self.views], 0
         for blocks in self.stream(n_frames, seed):
             for clip, block in zip(clips, blocks if isinstance(blocks, list) else [blocks], strict=True):
                 clip[start : start + len(block)] = block
             start += len(block)
         return self._per_view(clips)
+
+    def _check_room(self, frames: int, layers: int, instead: str, device: torch.device) -> None:
+        needed = frames * layers * sum(view.scene.mean.nbytes for view in self.views)
+        check_memory(
+            f"A result of {frames} frames", needed, lambda share: f"{instead}, or {int(share * frames)} frames.", device
+        )
 
     def tracker(self) -> Tracker:
         """For footage that comes a frame at a time."""
@@ -190,6 +200,7 @@ class SurfaceModel(nn.Module):
         clips, moments = inputs.new_clips(frames, len(self.views), self.fps, times)
         masks = inputs.frame_masks(mask, len(self.views), len(moments))
         device = next(clip.device for clip in clips if clip is not None)
+        self._check_room(len(moments), 2, "Use tracker()", device)
         means, stds = ([torch.empty(len(moments), *view.shape, device=device) for view in self.views] for _ in range(2))
         tracker, rest = self.tracker(), []
         for index, seconds in enumerate(moments):
@@ -228,6 +239,14 @@ class SurfaceModel(nn.Module):
 
     @classmethod
     def from_checkpoint(cls, content: dict[str, Any]) -> "SurfaceModel":
-        model = cls()
+        model, shapes = cls(), content["state.shapes"]
+        if (
+            len(content["_extra_state"]["views"]) != len(shapes)
+            or shapes.prod(1).sum() != content["state.components"].shape[1]
+            or f"_views.{len(shapes) - 1}.scene.mean" not in content
+        ):
+            raise ValueError("the views do not fit the state")
         model.load_state_dict(content)
+        if any(view.framing and tuple(view.framing.size) != view.shape[:0:-1] for view in model.views):
+            raise ValueError("a framing does not fit its view")
         return model

@@ -7,7 +7,9 @@ from torch import Tensor
 
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.fitted import Fitted
-from fluidmodel.core.frames import FrameStream, check_range, to_float
+from fluidmodel.core.frames import check_range, to_float
+from fluidmodel.core.streams import FrameStream
+from fluidmodel.core.workers import summed
 from fluidmodel.reduction.reducer import CONSTANT
 
 _ROUNDING = 12**-0.5 / 255  # the deviation that 8 bits add
@@ -31,19 +33,20 @@ class Scene(Fitted):
 
     def fit(self, stream: FrameStream) -> Self:
         device = self.device
-        origin = to_float(next(iter(stream))[0].to(device)).clone()
-        total, squares = torch.zeros(2, *origin.shape, dtype=torch.float64, device=device)
-        for block in stream.blocks():
+        opening = to_float(stream.part(0, min(24, len(stream))).read().to(device))
+        origin, sums = opening[0], torch.zeros(2, *stream.shape[1:], dtype=torch.float64, device=device)
+        for block in stream.shard().blocks():
             offsets = to_float(block.to(device)) - origin
-            total += offsets.sum(0)
-            squares += offsets.square_().sum(0)
+            sums[0] += offsets.sum(0)
+            sums[1] += offsets.square_().sum(0)
+        total, squares = summed(sums)
         if not squares.any():
             raise FluidModelError(CONSTANT)
         shift = total / len(stream)
         self.mean = origin + shift.float()
         self.deviation = (squares / len(stream) - shift.square()).clamp_min(0).sqrt().float()
         check_range(self.mean, stream.dtype)
-        self.noise = _noise(to_float(stream.read(0, 24).to(device)), self.deviation > 0)
+        self.noise = _noise(opening, self.deviation > 0)
         return self
 
     def anomalies(self, frames: Tensor) -> Tensor:

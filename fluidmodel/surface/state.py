@@ -1,5 +1,6 @@
 """The state: a few coordinates that carry the large pattern of every view, and their dynamics."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Self
 
@@ -8,7 +9,9 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from fluidmodel.core.fitted import Fitted
-from fluidmodel.core.frames import FrameStream, Replay, to_float
+from fluidmodel.core.frames import to_float
+from fluidmodel.core.streams import FrameStream
+from fluidmodel.core.workers import summed
 from fluidmodel.reduction.reducer import Reducer
 from fluidmodel.surface.dynamics import Dynamics
 
@@ -46,18 +49,19 @@ class State(Fitted):
         shapes = [(s.shape[1], -(-s.shape[2] // shrink), -(-s.shape[3] // shrink)) for s in streams]
         self.shapes = torch.tensor(shapes, device=device)
 
-        def joined() -> Iterator[Tensor]:
-            for blocks in _in_step(streams):
+        def joined(start: int, stop: int) -> Iterator[Tensor]:
+            for blocks in _in_step([stream.part(start, stop) for stream in streams]):
                 yield torch.cat([self.shrink(view, to_float(b.to(device))) for view, b in enumerate(blocks)], 1)
 
-        rows = streams[0] if len(streams) == shrink == 1 else FrameStream(Replay(joined))
+        rows = FrameStream(torch.Size((len(streams[0]), sum(map(math.prod, shapes)))), torch.float32, device, joined)
+        rows = streams[0] if len(streams) == shrink == 1 else rows.kept()
         reducer.to(device).fit(rows)
         self.components, self.eigenvalues = reducer.components.float().clone(), reducer.eigenvalues.float()
         self.embedding = (reducer.embedding - reducer.embedding.mean(0)).float()
         self.dynamics.fit(self.embedding)
 
-        total = sum(float((to_float(block.to(device)) - reducer.mean).square().sum()) for block in rows.blocks())
-        left = total / len(rows) - float(self.variances().sum())
+        total = sum(float((to_float(b.to(device)) - reducer.mean).square_().sum()) for b in rows.shard().blocks())
+        left = float(summed(torch.tensor(total, dtype=torch.float64))) / len(rows) - float(self.variances().sum())
         self.residual = self.components.new_tensor(max(left / self.components.shape[1], 1e-8))
         return self
 

@@ -17,6 +17,7 @@ from torch.nn.functional import interpolate
 from fluidmodel.core.devices import cpu_generator, draw_seed
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import to_float
+from fluidmodel.core.workers import Share, sum_gradients, summed
 from fluidmodel.surface.examples import BATCH, Batch, Examples
 from fluidmodel.surface.forecaster import Z90, Forecaster, log_density
 from fluidmodel.surface.muon import muon_step
@@ -52,14 +53,21 @@ def _errors(network: Network, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
     return network.mean(features, batch.leads).sub_(batch.targets), std, weights[:, :, None]
 
 
+def _sums(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """For each lead, the weighted sum and the sum of the weights."""
+    return (values * weights).sum((0, 2, 3, 4)) / values.shape[2], weights.sum((0, 2, 3, 4))
+
+
 def _by_lead(values: Tensor, weights: Tensor) -> Tensor:
-    return (values * weights).sum((0, 2, 3, 4)) / (values.shape[2] * weights.sum((0, 2, 3, 4))).clamp_min(1e-6)
+    """This worker's part of the weighted mean over the whole batch."""
+    total, weight = _sums(values, weights)
+    return total / summed(weight).clamp_min(1e-6)
 
 
 def _tempering(std: Tensor, batch: Batch) -> Tensor:
     """Weights that fall with the expected error, so that a few breakers do not drown out all that can be predicted."""
     level = std.detach().mean(2)
-    level = level / level.mean((0, 2, 3), keepdim=True)
+    level = level / summed(level.mean((2, 3), keepdim=True).sum(0) / BATCH)
     level[:, 0] = batch.deviation[EVERY_OTHER].mean(1)
     return interpolate(1 / (1 + level), batch.doubt.shape[2:])[:, :, None]
 
@@ -84,7 +92,7 @@ class Trainer:
 
     def __init__(self, forecaster: Forecaster, scene: Scene, frames: Tensor, generator: torch.Generator) -> None:
         self.forecaster, self.examples = forecaster, Examples(frames, scene, forecaster)
-        self.count = len(frames)
+        self.count, self.share = len(frames), Share.of_batch(BATCH)
         self.split = self.count - max(_LEAST_VALIDATION, int(_VALIDATION_SHARE * self.count))
         forecaster.network.start_from(_correlations(frames[: self.split], scene))
         self.network, self.average = copy.deepcopy(forecaster.network), copy.deepcopy(forecaster.network)
@@ -130,17 +138,18 @@ class Trainer:
         times = torch.randint(end - 1, (BATCH,), generator=self.generator)
         later = 4 + torch.randperm(HORIZON - 3, generator=self.generator)[: _LONG_LEADS_A_STEP[len(self.examples.mean)]]
         leads = torch.cat([torch.arange(4), later])
-        batch = self.examples.draw(times, end, leads, self.network, self.generator)
+        batch = self.examples.draw(times, end, leads, self.network, self.generator)[self.share.items]
 
         with torch.enable_grad():
             error, std, weights = _errors(self.network, batch)
             squared, importance = _by_lead(error.square(), weights * _tempering(std, batch)), _importance(batch.leads)
             # The gradient of log(squared error), with the running mean for a steadier denominator.
-            typical = self.typical[batch.leads].lerp(squared.detach(), max(0.05, 1 / (1 + self.step)))
+            typical = self.typical[batch.leads].lerp(summed(squared.detach().clone()), max(0.05, 1 / (1 + self.step)))
             self.typical[batch.leads] = typical
             surprise = -_by_lead(log_density(error.detach()[EVERY_OTHER], std), weights[EVERY_OTHER])
             self.network.zero_grad()
             (importance * (squared / (typical + 1e-4) + 0.3 * surprise)).sum().backward()
+        sum_gradients(self.network.parameters())
         if not torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0).isfinite():
             raise FluidModelError(f"The forecaster's training diverged at step {self.step}. Try another seed.")
 
@@ -158,18 +167,17 @@ class Trainer:
         """The loss on the validation frames, and the calibration that covers 90% of their moving pixels."""
         generator, leads = cpu_generator(self.validation_seed), torch.arange(HORIZON + 1)
         starts = torch.linspace(self.split - 1, self.count - 8, batches * BATCH).long()
-        total, weight = torch.zeros_like(self.typical), torch.zeros_like(self.typical)
-        scores = []
+        sums, scores = self.typical.new_zeros(2, len(leads)), []
         for times in starts[torch.randperm(len(starts), generator=generator)].split(BATCH):
-            batch = self.examples.draw(times, self.count, leads, self.average, generator)
+            batch = self.examples.draw(times, self.count, leads, self.average, generator)[self.share.items]
             error, std, weights = _errors(self.average, batch)
-            mass = weights.sum((0, 2, 3, 4))
-            total, weight = total + _by_lead(error.square(), weights) * mass, weight + mass
+            sums += torch.stack(_sums(error.square(), weights))
             counted = ((weights > 0.5) & batch.moving[:, None, None])[EVERY_OTHER]
             score = (error[EVERY_OTHER] / std).abs().where(counted, torch.nan)
-            scores.append(score[:, :, score.shape[2] // 2].transpose(0, 1).flatten(1))  # grey, or green
+            score = score[:, :, score.shape[2] // 2]  # grey, or green
+            scores.append(self.share.whole(score).transpose(0, 1).flatten(1))
         calibration = (torch.cat(scores, 1).nanquantile(0.9, 1) / Z90).nan_to_num(1).clamp(0.25, 4)
-        importance = _importance(batch.leads)
+        importance, (total, weight) = _importance(batch.leads), summed(sums)
         return float((importance * (total / (weight + 1e-6) + 1e-4).log()).sum() / importance.sum()), calibration
 
     def _check(self, training_loss: float | None) -> Check:

@@ -31,6 +31,8 @@ class View(nn.Module):
 
     @classmethod
     def described(cls, description: dict[str, Any]) -> Self:
+        if description["channels"] not in (1, 3):
+            raise ValueError("a view has 1 or 3 channels")
         view = cls(description["channels"], torch.Generator())
         view.framing = description["framing"] and Framing(**description["framing"])
         view.training_state = description["training"]

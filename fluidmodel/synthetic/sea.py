@@ -10,12 +10,14 @@ from torch import Tensor
 from fluidmodel.core.camera import Camera, PlanView
 from fluidmodel.core.devices import Seed, cpu_generator, draw_seed, resolve_device
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
+from fluidmodel.core.limits import check_frames, check_pixels
+from fluidmodel.core.memory import check_memory, narrower
 from fluidmodel.core.progress import progress
 from fluidmodel.core.video import Video
 from fluidmodel.synthetic.shading import Renderer
 from fluidmodel.synthetic.waves import Waves, draw_waves
 
-MAX_BYTES = 2**34
+_PIXEL_BYTES = 250  # of the camera's geometry
 VIEWS: dict[str, Camera | PlanView] = {
     "oblique": Camera(),
     "side": Camera(height=25.0, tilt=26.0, heading=-70.0, position=(50.0, 30.0)),  # looks at the same water
@@ -90,8 +92,14 @@ def synthetic_sea(
     if not isinstance(view, Camera | PlanView):
         raise FluidModelError(f"camera must be one of {', '.join(VIEWS)}, a Camera or a PlanView, not {camera!r}.")
     shape = (max(1, round(seconds * fps)), 1 if gray else 3, height, width)
-    if math.prod(shape) > MAX_BYTES:
-        raise FluidModelError(f"That sea is past the limit of {MAX_BYTES >> 30} GB. Lower seconds, fps or width.")
+    check_pixels("That sea", width, height)
+    check_frames("That sea", shape[0])
+    check_memory(
+        "That sea",
+        math.prod(shape) + _PIXEL_BYTES * height * width,
+        lambda share: f"{narrower(width)(share)} Or lower seconds or fps.",
+        resolve_device(device),
+    )
 
     generator, drift = cpu_generator(seed), (float(current[0]), float(current[1]))
     waves = draw_waves(peak_period, wave_height, direction, spread, depth, drift, generator)

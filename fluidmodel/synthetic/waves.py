@@ -6,18 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fluidmodel.core.dispersion import wavenumber
+from fluidmodel.core.dispersion import jonswap, wavenumber
 
 _COUNT = 1536
-_PEAK_ENHANCEMENT = 3.3
 _SHORTEST_PERIOD = 0.45  # s, a wave 0.3 m long
-
-
-def jonswap(relative_frequency: Tensor, peak_enhancement: float = _PEAK_ENHANCEMENT) -> Tensor:
-    """The spectrum's shape at f / f_peak (Hasselmann et al. 1973), up to a constant."""
-    width = torch.where(relative_frequency <= 1, 0.07, 0.09)
-    enhancement = peak_enhancement ** torch.exp(-0.5 * ((relative_frequency - 1) / width) ** 2)
-    return relative_frequency**-5 * torch.exp(-1.25 * relative_frequency**-4) * enhancement
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fluidmodel.core.devices import device_generator
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
+from fluidmodel.core.workers import Share, sum_gradients
 from fluidmodel.kernels.experts import Experts
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.priors.gibbs import gibbs_step
@@ -107,39 +108,43 @@ class _ContrastiveLearner(Learner):
             return self._draw(self.method.batch, self.method.shape(self.prior), generator).to(self.prior.device)
         return self.pool[torch.randint(len(self.pool), (self.method.batch,), generator=generator)].to(self.prior.device)
 
-    def _advance(self, experts: Experts, x: Tensor, steps: int, generator: torch.Generator) -> tuple[Tensor, float]:
-        """The chains some steps on, and their mean acceptance."""
+    def _advance(
+        self, experts: Experts, x: Tensor, steps: int, generator: torch.Generator, share: Share | None = None
+    ) -> tuple[Tensor, float]:
+        """The chains, or this worker's share of them, some steps on; and the mean acceptance of all."""
         free, noise = interior(x.shape, self.prior), device_generator(generator, x.device)
+        opening, x = x[:32], x[share.items] if share else x
         if self.method.sampler == "gibbs":
             for _ in range(steps):
-                x = gibbs_step(experts, x, noise, free=free)
+                x = gibbs_step(experts, x, noise, free=free, share=share)
             return x, 1.0
         kinds = {"hmc": partial(HMC, leapfrogs=self.method.leapfrogs), "langevin": Langevin, "metropolis": Metropolis}
         sampler = kinds[self.method.sampler](experts.energy_and_gradient, free=free)  # type: ignore[operator]
         if "step_size" not in self.memory:
-            sampler.step_size = float(x.std()) / 50
-            sampler.sample(x[:32], 1, warmup=30, seed=generator)
-        sampler.step_size = self.memory.get("step_size", sampler.step_size)
+            sampler.step_size = float(opening.std()) / 50
+            sampler.sample(opening, 1, warmup=30, seed=generator)
+        sampler.step_size, sampler.share = self.memory.get("step_size", sampler.step_size), share
         state, total = sampler.state_at(x), 0.0
         for _ in range(steps):
             state, probability = sampler.step(state, noise)
-            total += float(probability.mean()) / steps
+            total += (share.mean(probability) if share else float(probability.mean())) / steps
         sampler.tune(total, 0.5)
         self.memory["step_size"] = sampler.step_size
         return state.position, total
 
     def learn(self, step: int, rate: float, generator: torch.Generator) -> dict[str, float]:
         data, experts = self._batch(generator), self.prior.experts()
-        start = data
+        start, share = data, Share.of_batch(len(data))
         if self.method.persistent and "chains" in self.memory:
             start = self.memory["chains"].to(data, copy=True)
             renewed = torch.rand(len(data), generator=generator) < 0.02  # or the same borders would be held for ever
             start[renewed] = data[renewed]
-        samples, acceptance = self._advance(experts, start, self.method.k, generator)
+        samples, acceptance = self._advance(experts, start, self.method.k, generator, share)
         if self.method.persistent:
-            self.memory["chains"] = samples
-        gap = (experts.energy(data) - experts.energy(samples)).mean()
-        gap.backward()
+            self.memory["chains"] = share.whole(samples)
+        gaps = experts.energy(data[share.items]) - experts.energy(samples)
+        (gaps.sum() / len(data)).backward()
+        sum_gradients(self.prior.parameters())
         weights = self.prior.weights
         assert weights.grad is not None
         self.move.grad, weights.grad = weights.grad.flatten(1) @ self.basis.T, None
@@ -148,7 +153,7 @@ class _ContrastiveLearner(Learner):
             weights.add_((self.move @ self.basis).view_as(weights))
             self.move.zero_()
         size = {"step_size": self.memory["step_size"]} if "step_size" in self.memory else {}
-        return {"acceptance": acceptance, "energy_gap": float(gap.detach()), **size}
+        return {"acceptance": acceptance, "energy_gap": share.mean(gaps), **size}
 
     @torch.no_grad()
     def examples(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:

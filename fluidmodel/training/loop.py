@@ -14,6 +14,7 @@ from fluidmodel.core.devices import Seed, cpu_generator, draw_seed
 from fluidmodel.core.errors import FluidModelError, check_count
 from fluidmodel.core.progress import progress
 from fluidmodel.core.scores import psnr
+from fluidmodel.core.workers import agreed
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.restoration.posterior import default_iterations, most_probable, regulariser
 from fluidmodel.training.contrastive import ContrastiveDivergence
@@ -53,7 +54,7 @@ def _validate(prior: FieldOfExperts, crops: Crops, seed: int) -> float | None:
     sigma = noisy.new_full((len(noisy),), VALIDATION_SIGMA)
     experts = regulariser(prior, sigma, prior.channels)
     iterations = default_iterations(prior, VALIDATION_SIGMA, prior.channels)
-    return float(psnr(most_probable(experts, noisy, sigma, iterations)[0].cpu(), clean).mean())
+    return agreed(float(psnr(most_probable(experts, noisy, sigma, iterations)[0].cpu(), clean).mean()))
 
 
 def _resume(prior: FieldOfExperts, learner: Learner, identity: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from torch.nn.functional import conv2d
 
 from fluidmodel.core.devices import cpu_generator, exact_convolutions
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
+from fluidmodel.core.workers import Share, sum_gradients
 from fluidmodel.flow.scores import endpoint_error
 from fluidmodel.flow.settings import PRESETS
 from fluidmodel.flow.solver import Solution, solve
@@ -63,8 +64,8 @@ def _turned(crops: Tensor, generator: torch.Generator) -> Iterator[Tensor]:
         yield crop[[1, 0, 2, 3]].mT if choices[2] else crop
 
 
-def _scored(name: str, solution: Solution, truth: Tensor) -> dict[str, float]:
-    return {} if truth.isnan().all() else {name: float(endpoint_error(solution.flow, truth).nanmean())}
+def _scored(name: str, flow: Tensor, truth: Tensor) -> dict[str, float]:
+    return {} if truth.isnan().all() else {name: float(endpoint_error(flow, truth).nanmean())}
 
 
 class _FlowLearner(Learner):
@@ -85,25 +86,31 @@ class _FlowLearner(Learner):
         )
 
     @torch.no_grad()
-    def _solved(self, crops: Crops, count: int, generator: torch.Generator) -> tuple[Solution, Tensor]:
+    def _solved(
+        self, crops: Crops, count: int, generator: torch.Generator, items: slice = slice(None)
+    ) -> tuple[Solution, Tensor]:
         drawn = crops.draw(count, self.method.shape(self.prior), generator)[:, :, 0]
-        truth, first, second = torch.stack(list(_turned(drawn, generator))).to(self.prior.device).split([2, 1, 1], 1)
+        turned = torch.stack(list(_turned(drawn, generator))[items])
+        truth, first, second = turned.to(self.prior.device).split([2, 1, 1], 1)
         return solve(first, second, spatial_term(self.settings, self.prior, first.device), self.settings), truth
 
     @exact_convolutions()
     def learn(self, step: int, rate: float, generator: torch.Generator) -> dict[str, float]:
-        solution, truth = self._solved(self.crops, self.method.batch, generator)
+        share = Share.of_batch(self.method.batch)
+        solution, truth = self._solved(self.crops, share.total, generator, share.items)
         # The loss is the root of each crop's mean log(1 + error / _GROSS), so that the hardest crops do not rule.
         error = (solution.flow - truth).nan_to_num(0)
         lengths = (error.square().sum(1, keepdim=True) + 0.01**2).sqrt()
         losses = (lengths / _GROSS).log1p()
-        gradient = error / lengths / (_GROSS + lengths) / losses.mean((2, 3), keepdim=True).sqrt() / lengths.numel()
+        gradient = error / lengths / (_GROSS + lengths) / losses.mean((2, 3), keepdim=True).sqrt()
+        gradient /= share.total * lengths[0].numel()
         term, (before, blocks, after) = spatial_term(self.settings, self.prior, truth.device), solution.last_step
         with torch.no_grad():
             adjoint = term.solved(before, blocks, gradient, 2 * self.settings.iterations)
         (-term.precisions(before) * conv2d(adjoint, term.filters) * conv2d(after, term.filters)).sum().backward()
+        sum_gradients(self.prior.parameters())
         self._descend(rate)
-        return _scored("endpoint_error", solution, truth)
+        return _scored("endpoint_error", share.whole(solution.flow), share.whole(truth))
 
     def _descend(self, rate: float) -> None:
         weights, alphas, size = self.prior.weights, self.prior.log_alphas, self.prior.group_size
@@ -128,7 +135,7 @@ class _FlowLearner(Learner):
 
     def validate(self, crops: Crops, seed: int) -> dict[str, float]:
         solution, truth = self._solved(crops, _VALIDATION_CROPS, cpu_generator(seed))
-        return _scored("validation_endpoint_error", solution, truth)
+        return _scored("validation_endpoint_error", solution.flow, truth)
 
     def examples(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         solution, truth = self._solved(self.crops, 8, generator)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
 from fluidmodel.core.solvers import dot, minimise
+from fluidmodel.core.workers import Share, sum_gradients
 from fluidmodel.priors.field import SIGMA_RANGE, FieldOfExperts
 from fluidmodel.restoration.membrane import HOLE_SIGMA, membrane
 from fluidmodel.restoration.posterior import (
@@ -116,7 +117,9 @@ class _SolverLearner(Learner):
         return figures | (self._update(rate, generator, holes=True) if step % _HOLES_EVERY == 1 else {})
 
     def _update(self, rate: float, generator: torch.Generator, *, holes: bool) -> dict[str, float]:
-        clean, noisy, sigma, free = self._problem(generator, holes)
+        *batch, free = self._problem(generator, holes)
+        share, values = Share.of_batch(self.method.batch), batch[0].numel()
+        (clean, noisy, sigma), free = (part[share.items] for part in batch), None if free is None else free[share.items]
         variance, experts = variance_of(sigma), self.prior.experts(sigma, holes=holes)
         x, gradient, curvature = most_probable(experts, noisy, sigma, _ITERATIONS, free)
         error = x - clean
@@ -134,21 +137,23 @@ class _SolverLearner(Learner):
         nudged = minimise(denoising_objective(experts, moved, variance, free), x, _NUDGED_ITERATIONS, curvature)[0]
 
         # The loss is each crop's RMS error to the power 1.3: between MSE and PSNR, and alike at each σ.
-        weights = relative.flatten() ** 0.3 * (sigma / 25) ** 0.5 / (_NUDGE * clean.numel())
+        weights = relative.flatten() ** 0.3 * (sigma / 25) ** 0.5 / (_NUDGE * values)
         chunk = len(x) if x.is_cuda else math.ceil(_CHUNK_PATCHES / 2 / x[0, 0].numel())
         for items in (slice(first, first + chunk) for first in range(0, len(x), chunk)):
             energies = [experts.of_items(items).energy(extended(point[items], experts)) for point in (x, nudged)]
             (weights[items] * (energies[0] - energies[1])).sum().backward(retain_graph=True)
         stiffness = experts.stiffness() * variance.view(-1, 1)
-        (0.05 * (stiffness / _STIFFEST).clamp_min(1).log().square().mean()).backward()
+        (0.05 * (stiffness / _STIFFEST).clamp_min(1).log().square().mean(1).sum() / share.total).backward()
 
         task, parts = "holes" if holes else "noise", self.prior.trained_parts(holes)
+        sum_gradients(parts)
         self.clip(parts, task)
         self.descend(rate)
         with torch.no_grad():  # only their direction counts, and a step's size is relative to their length
             parts[0].copy_(self.prior.experts(holes=holes).filters)
         gain = 10 * ((dot(noisy - clean, noisy - clean) + 1e-6) / (dot(error, error) + 1e-6)).log10()
-        return {f"{task}/gain_db": float(gain.mean()), f"{task}/stiffness": float(stiffness.detach().max())}
+        stiffest = share.whole(stiffness.detach().amax(1)).max()
+        return {f"{task}/gain_db": share.mean(gain), f"{task}/stiffness": float(stiffest)}
 
     @torch.no_grad()
     def examples(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,51 @@
+"""Refusing at once what memory cannot hold (docs/scaling.md)."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from fluidmodel.core.errors import FluidModelError
+
+_RESERVED = 800 * 10**6  # Python, torch and a few blocks of frames
+_GROUPS = Path("/sys/fs/cgroup")
+_GROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: cgroups 2 and 1
+
+
+def _limits() -> Iterator[int]:
+    """The machine's memory, a `ulimit -d`, and the limits of a container or a batch job."""
+    if os.name != "posix":
+        return
+    import resource
+
+    yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    yield resource.getrlimit(resource.RLIMIT_DATA)[0] % 2**64
+    with suppress(OSError):
+        for _, controller, group in (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()):
+            for folder in (Path(group), *Path(group).parents):
+                with suppress(KeyError, OSError, ValueError):
+                    yield int((_GROUPS / controller / folder.relative_to("/") / _GROUP_LIMITS[controller]).read_text())
+
+
+def room(device: torch.device) -> float:
+    """Bytes for a job's own tensors. Workers on one machine divide its memory."""
+    if device.type == "cuda":
+        return 0.9 * torch.cuda.get_device_properties(device).total_memory
+    return max(0, min(_limits(), default=math.inf) / int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - _RESERVED)
+
+
+def check_memory(job: str, needed: float, cure: Callable[[float], str], device: torch.device | str = "cpu") -> None:
+    """`cure` is given the share of the job that would fit, and names the setting for that."""
+    if needed > 2**28 and needed > (free := room(torch.device(device))):
+        raise FluidModelError(
+            f"{job} needs about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB can be had. "
+            f"{cure(0.95 * free / needed)}"
+        )
+
+
+def narrower(width: int) -> Callable[[float], str]:
+    """The cure for a need that grows with the picture's area."""
+    return lambda share: f"Set width={max(16, int(width * math.sqrt(share)) // 8 * 8)} or less."
