@@ -3,13 +3,16 @@ BIN := .venv/bin
 # The folder that holds water/shore.mp4 and the other benchmark footage (docs/benchmarks.md).
 DATA ?= ../shared/data
 
-.PHONY: demo test lint bench
+.PHONY: demo test examples lint bench
 
 demo: .venv/installed
 	$(BIN)/fluidmodel train experiment=demo
 
 test: .venv/installed
 	$(BIN)/pytest -q
+
+examples: .venv/installed
+	$(BIN)/python tests/examples.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -19,7 +22,7 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[bench]"
-	for job in gradient restoration_sizes monitor; do $(BIN)/python benchmarks/$$job.py || exit; done
+	for job in gradient restoration_sizes monitor scale; do $(BIN)/python benchmarks/$$job.py || exit; done
 	for job in reduction forecast simulation restoration flow sea_state recognition commands; do $(BIN)/python benchmarks/$$job.py $(DATA) || exit; done
 
 .venv/installed: pyproject.toml

@@ -1,28 +1,11 @@
 """Wall time and peak memory of the commands, start-up included, and the same work through Python. Linux only."""
 
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
-from harness import header, machine, parser, row, seconds, status_megabytes
+from harness import command, header, machine, parser, row, seconds
 
 import fluidmodel as fm
-
-
-def command(*arguments):
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "fluidmodel", *arguments], stdout=sys.stderr)
-    peak = 0  # from /proc, since the usage that `wait` reports starts at this process's own peak
-    while process.poll() is None:
-        with suppress(OSError, TypeError):
-            peak = status_megabytes("VmHWM", process.pid)
-        time.sleep(0.01)
-    if process.returncode:
-        sys.exit(f"{arguments[0]} failed")
-    return time.perf_counter() - start, f"{peak / 1000:.1f} GB"
 
 
 def main():

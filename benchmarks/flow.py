@@ -7,8 +7,7 @@ from statistics import fmean
 import cv2
 import numpy as np
 import torch
-from commands import command
-from harness import header, listed, machine, parser, row, seconds
+from harness import command, header, listed, machine, parser, row, seconds
 from PIL import Image
 from skimage.registration import optical_flow_tvl1
 

@@ -65,6 +65,13 @@ def surface_paths(device, width):
         1e-3,
     )
 
+    for name, reducer in {
+        "PCA, krylov": lambda: fm.PCA(3, solver="krylov"),
+        "DiffusionMap, 200 landmarks": lambda: fm.DiffusionMap(3, landmarks=200),
+    }.items():
+        error = lambda x, reducer=reducer: fm.subspace_distance(x.T, reducer().fit(frames).embedding.T)  # noqa: E731
+        yield name, lambda reducer=reducer: reducer().to(device).fit(frames).embedding, error, 1e-2
+
     colour = fm.synthetic_sea(seconds=45, width=width // 2).frames
     recent, mask = colour[-60:], torch.zeros(colour.shape[2:], dtype=torch.bool)
     mask[8:24, 8:24] = True

@@ -4,7 +4,10 @@ import argparse
 import ctypes
 import platform
 import re
+import subprocess
+import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -34,6 +37,23 @@ def peak_megabytes(call):
     before = status_megabytes("VmRSS")
     call()
     return status_megabytes("VmHWM") - before
+
+
+def process(*arguments):
+    """The seconds and peak megabytes of a program, whose output goes to stderr."""
+    start, running, peak = time.perf_counter(), subprocess.Popen(arguments, stdout=sys.stderr), 0
+    while running.poll() is None:  # from /proc, since the usage that `wait` reports starts at this process's own peak
+        with suppress(OSError, TypeError):
+            peak = status_megabytes("VmHWM", running.pid)
+        time.sleep(0.01)
+    if running.returncode:
+        sys.exit(f"Failed: {arguments}")
+    return time.perf_counter() - start, peak
+
+
+def command(*arguments):
+    took, peak = process(sys.executable, "-m", "fluidmodel", *arguments)
+    return took, f"{peak / 1000:.1f} GB"
 
 
 def seconds(call, repeats=5):

@@ -174,12 +174,13 @@ def watched(source, output, *keys):
 
 def speed(cache, scratch, seed):
     header("640 × 360, with a recognizer", "seconds", "× real time", "peak MB after 10%, 50% and all")
-    clips, long = cache / f"large-{seed}", long_video(cache)
-    for number in range(200):
-        copy = clips / f"clip{number}.mp4"
-        if not copy.exists():
-            clips.mkdir(exist_ok=True)
-            shutil.copy(write_clip(cache / "large", number % 10, 20, 6, seed, width=640, fps=25), copy)
+    clips, long = cache / "large", long_video(cache)
+    clips.mkdir(exist_ok=True)
+    for number, path in ((number, clips / f"clip{number}.mp4") for number in range(200)):
+        if not path.exists() and number < 30:
+            compress(path, fm.read_video(long, start=20 * number, seconds=20, gray=True).frames[:, 0].numpy(), 30)
+        elif not path.exists():
+            shutil.copy(clips / f"clip{number % 30}.mp4", path)
     if not (model := cache / "model.pt").exists():
         fm.SurfaceModel(steps=300, detail=False).fit(fm.read_video(long, seconds=20, width=320, gray=True)).save(model)
     camera = "camera.height=20", "camera.tilt=24", "camera.heading=0", "camera.field_of_view=50"
@@ -187,7 +188,7 @@ def speed(cache, scratch, seed):
         "one video of 10 minutes at 30 fps": (long, 600, ()),
         "the same, with a surface model": (long, 600, (f"model={model}",)),
         "the same, with a calibrated camera": (long, 600, camera),
-        "200 clips of 20 s at 25 fps": (clips, 4000, ()),
+        "200 clips of 20 s": (clips, 4000, ()),
     }
     for index, (name, (source, seconds, keys)) in enumerate(jobs.items()):
         took, memory = watched(source, scratch / f"speed{index}", recognizer(cache), *keys)

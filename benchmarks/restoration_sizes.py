@@ -5,8 +5,7 @@ import time
 from pathlib import Path
 
 import torch
-from commands import command
-from harness import header, machine, peak_megabytes, row
+from harness import command, header, machine, peak_megabytes, row
 
 import fluidmodel as fm
 from fluidmodel.core.frames import to_bytes

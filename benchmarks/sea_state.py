@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 import seas
 import torch
-from commands import command
-from harness import header, machine, parser, row, seconds
+from harness import command, header, machine, parser, row, seconds
 from scipy.interpolate import griddata
 from scipy.ndimage import gaussian_filter1d
 from scipy.signal import find_peaks

@@ -5,7 +5,7 @@ from collections import deque
 import torch
 
 from fluidmodel.commands.footage import view_name
-from fluidmodel.commands.new_footage import follow
+from fluidmodel.commands.new_footage import ending, follow
 from fluidmodel.commands.schemas import ForecastConfig
 from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.core.errors import FluidModelError, check_count
@@ -26,7 +26,8 @@ def run(config: ForecastConfig, report: Run, device: torch.device) -> list[str]:
     check_count("steps", config.steps)
     model = open_checkpoint(config.model, SurfaceModel).to(device)
     tracker = model.tracker()
-    recent = deque(follow(model, config), maxlen=HISTORY + HORIZON)  # a hidden pixel's forecast is at most that old
+    needed = HISTORY + HORIZON  # a hidden pixel's forecast is at most that old
+    recent = deque(follow(model, ending(model, config, needed)), maxlen=needed)
     if not recent:
         raise FluidModelError("There is no frame to forecast from. Check video=, start= and seconds=.")
     for seconds, frames, masks in recent:

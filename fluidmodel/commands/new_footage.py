@@ -91,6 +91,15 @@ def _per_view(key: str, value: object, count: int) -> list[str | None]:
     return [None if name is None else str(name) for name in names]
 
 
+def ending(model: SurfaceModel, config: NewFootageConfig, frames: int) -> NewFootageConfig:
+    """The same footage, on the same ticks, from some `frames` before its first view ends."""
+    paths = filter(None, _per_view("video", config.video, len(model.views)))
+    readers = [_open(path, config, model.fps) for path in paths]
+    spare = min((one.seconds - 2 * frames / min(model.fps, one.source.fps) for one in readers), default=0)
+    skipped = max(0, int(spare * model.fps)) / model.fps
+    return replace(config, start=config.start + skipped, seconds=config.seconds and config.seconds - skipped)
+
+
 def follow(model: SurfaceModel, config: NewFootageConfig) -> Iterator[tuple[float, list[Frame], list[Frame]]]:
     """The time in the video and each view's frame and mask, whenever some view has a frame."""
     views = model.views

@@ -11,6 +11,7 @@ from torch.nn.functional import avg_pool2d
 
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import Array, Frames, as_tensor, check_finite, check_range, luma, to_float
+from fluidmodel.core.streams import Seekable
 from fluidmodel.core.video import Video
 
 # A tensor of images or frames, a video, a stream with `.fps`; or any number of those, and of single images.
@@ -18,6 +19,7 @@ Data = Frames | Iterable[Frames]
 
 MEMORY_BYTES = 2**30
 _RUN = 48  # frames of a video that stay together
+_VIDEO_FRAMES = 4096  # the most that are taken from one file
 _HELD_OUT_EVERY = 16
 _FLOW_CHANNELS = (2, 4)  # u and v, perhaps with two pictures. They have no range, and are NaN where unknown.
 _REDRAWS = 200
@@ -41,10 +43,13 @@ def blocks_of(source: object) -> Iterator[Tensor]:
 
 
 def _pieces(data: Data, length: int) -> Iterator[Tensor]:
-    """Runs of at most `length` consecutive frames."""
+    """Runs of at most `length` consecutive frames. From a long video, evenly spaced ones."""
     for source in sources_of(data):
         run: list[Tensor] = []
-        for frame in (frame for block in blocks_of(source) for frame in block):
+        every = -(-source.about()[0] // _VIDEO_FRAMES) if isinstance(source, Seekable) else 1
+        for number, frame in enumerate(frame for block in blocks_of(source) for frame in block):
+            if number // length % every:
+                continue
             run.append(frame)
             if len(run) == length:
                 yield torch.stack(run)
