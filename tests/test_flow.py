@@ -1,9 +1,12 @@
+import re
+
 import numpy as np
 import pytest
 import torch
 from scipy import ndimage, stats
 
 import fluidmodel as fm
+from fluidmodel.core import memory
 from fluidmodel.flow.settings import POWERS, PRESETS
 from fluidmodel.flow.statistics import FlowSample, fit_student_t
 
@@ -314,3 +317,17 @@ def test_contrastive_divergence_never_sees_unknown_flow(fluids):
     fields[:, :, ::6] = torch.nan
     with pytest.raises(fm.FluidModelError, match="known flow all over"):
         fm.train_prior(prior, fields, fm.ContrastiveDivergence(steps=3, n_crops=5))
+
+
+def test_what_memory_cannot_hold_is_refused_with_a_width_that_fits(monkeypatch):
+    monkeypatch.setattr(memory, "_limits", lambda: [11 * 10**8])
+    frames = torch.zeros(1, 1, 1, 1, dtype=torch.uint8).expand(999, 1, 1200, 1200)
+    with pytest.raises(fm.FluidModelError, match=r"Flow at 1200 × 1200 needs about .* GB") as refusal:
+        fm.optical_flow(frames[0], frames[1])
+    width = int(re.search(r"width=(\d+)", str(refusal.value))[1])
+    frames = frames[..., :width, :width]
+    fm.optical_flow(frames[0], frames[1], "clg", warps=1, iterations=1)
+    with pytest.raises(fm.FluidModelError, match=r"Flow at .* width="):
+        fm.video_flow(frames[:10])
+    with pytest.raises(fm.FluidModelError, match=r"999 frames .* frames at a time"):
+        fm.video_flow(frames)

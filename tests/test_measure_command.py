@@ -80,6 +80,7 @@ def test_a_still_video_ends_with_flags(capsys):
         (["control_points=none.csv"], "none.csv does not exist"),
         (["water_level=1"], "goes with control_points"),
         (["region=[0,0,500,10]"], "within the 96 × 64"),
+        (["region=[8,4,0,10]"], "region must be"),
     ],
 )
 def test_bad_keys_are_refused_and_leave_nothing(clip, keys, cause):

@@ -5,6 +5,7 @@ from conftest import noisy, psnr, scene
 from scipy import interpolate, ndimage, optimize
 
 import fluidmodel as fm
+from fluidmodel.core import memory
 from fluidmodel.core.solvers import Curvature, minimise
 from fluidmodel.core.tiles import tiles, windows
 from fluidmodel.kernels.experts import Experts
@@ -214,3 +215,19 @@ IMAGE = scene(20, 24)
 def test_bad_input(call, message):
     with pytest.raises(fm.FluidModelError, match=message):
         call()
+
+
+def test_what_memory_cannot_hold_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "_limits", lambda: [11 * 10**8])
+    black = torch.zeros(1, 1, 1, 1, dtype=torch.uint8)
+    image, short, long = black[0].expand(3, 3000, 3000), black.expand(8, 3, 1000, 1000), black.expand(9999, 1, 99, 99)
+    for cause, call in {
+        "Denoising at 3000 × 3000 .* a width of 2": lambda: fm.denoise(image),
+        "Inpainting at 3000 × 3000 .* a width of 2": lambda: fm.inpaint(image, image[0]),
+        "Denoising at 1000 × 1000": lambda: fm.denoise_video(short),
+        "Inpainting at 1000 × 1000": lambda: fm.inpaint_video(short, short[0, 0]),
+        "9999 frames .* width=": lambda: fm.denoise_video(long),
+        "9999 frames .* at a time": lambda: fm.inpaint_video(long, long[0, 0]),
+    }.items():
+        with pytest.raises(fm.FluidModelError, match=cause):
+            call()

@@ -172,6 +172,14 @@ def test_a_folder_of_painted_masks_for_a_part_of_a_video():
     assert metrics("out")["filled_share"] == pytest.approx(3.5 / 20)
 
 
+def test_a_mask_of_another_size_in_a_folder_is_named():
+    for index in range(20):
+        save(f"masks/{index}.png", np.zeros((20, 30 if index == 5 else 24), np.uint8))
+        save(f"frames/{index}.png", stored(scene(20, 24)))
+    with pytest.raises(SystemExit, match=r"5\.png is 30 × 20, but 0\.png is 24 × 20"):
+        run("inpaint", "input=frames", "mask=masks", "fps=2", "output_dir=out")
+
+
 def test_tiffs_that_ffmpeg_would_misread():
     image = Image.fromarray(stored(scene(channels=3)))
     image.save("a.tif", compression="jpeg", quality=95)

@@ -42,6 +42,20 @@ def test_the_moments_of_a_gaussian(sampler, device):
     assert draws.acceptance == pytest.approx(chains.target, abs=0.04)
 
 
+@every_sampler
+def test_inference_mode_changes_nothing(sampler):
+    def draws():
+        prior, start = fm.FieldOfExperts(4, 3), torch.zeros(3, 1, 6, 6)
+        weights = torch.linspace(1, 2, 6)
+        energies = prior.energy, prior.energy_and_gradient, lambda x: (weights * x * x).sum((1, 2, 3))
+        return torch.stack([sampler(energy).sample(start, 5, warmup=3).samples for energy in energies])
+
+    with torch.inference_mode():
+        inside, start = draws(), torch.zeros(3, 2)
+    assert torch.allclose(inside, draws(), atol=1e-5)
+    assert sampler(gaussian).sample(start, 5, warmup=3).samples.any()
+
+
 def test_that_check_fails_for_long_steps_without_the_correction():
     def errors(corrected):
         chains = fm.Langevin(gaussian, corrected=corrected, step_size=1.2)

@@ -9,6 +9,7 @@ from conftest import scene
 from scipy.ndimage import gaussian_filter, label, shift
 
 import fluidmodel as fm
+from fluidmodel.core import memory
 from fluidmodel.core.dispersion import wavenumber_in_current
 from fluidmodel.seastate import clip as clips
 from fluidmodel.seastate.water import _without_small
@@ -342,3 +343,23 @@ def test_bad_arguments_are_refused(tower, options, cause):
 def test_groups_of_short_waves_seen_from_above_are_no_pan():
     sea = fm.synthetic_sea(30, peak_period=5, camera="plan", width=96, fps=10, gray=True, seed=3)
     assert fm.sea_state(sea).peak_period == pytest.approx(5, rel=0.15)
+
+
+@pytest.mark.parametrize("seed", [1, 3])
+def test_a_group_of_short_waves_is_no_moving_camera(seed):
+    sea = fm.synthetic_sea(10, width=96, fps=5, peak_period=3, seed=seed)
+    assert "moving_camera" not in fm.sea_state(sea).flags
+
+
+def test_a_camera_that_sways_over_a_strip_of_land_is_moving():
+    frames = fm.synthetic_sea(10, width=128, height=54, fps=5, peak_period=3, gray=True).frames[:, 0].numpy()
+    frames[:, :12] = PICTURE[:12, :128]
+    lefts = np.round(16 + 7 * np.sin(np.arange(50) / 5)).astype(int)
+    swaying = [frame[:, left : left + 96] for frame, left in zip(frames, lefts, strict=True)]
+    assert "moving_camera" in fm.sea_state(grey(swaying), 5).flags
+
+
+def test_frames_that_memory_cannot_hold_are_refused(monkeypatch):
+    monkeypatch.setattr(memory, "_limits", lambda: [11 * 10**8])
+    with pytest.raises(fm.FluidModelError, match=r"4000 × 3000 needs about .* a width of 3"):
+        fm.sea_state(torch.zeros(1, 1, 1, 1, dtype=torch.uint8).expand(50, 1, 3000, 4000), 5)

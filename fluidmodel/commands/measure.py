@@ -99,10 +99,8 @@ def _findings(state: SeaState, calibration: Calibration | None) -> list[str]:
 def run(config: MeasureConfig, report: Run, device: torch.device) -> list[str]:
     check_positive("surface_seconds", config.surface_seconds, or_zero=True)
     reader = VideoReader(config.video, start=config.start, seconds=config.seconds, fps=config.fps)
-    (camera, calibration), region = (
-        camera_of(config, reader.framing.size),
-        region_of(config.region, reader.framing.size),
-    )
+    camera, calibration = camera_of(config, reader.framing.size)
+    region = region_of(config.region, reader.framing.size)
     known = {key: getattr(config, key) for key in ("metres_per_pixel", "light", "wave_height", "height_scale")}
     state = sea_state(reader, camera=camera, region=region, device=device, **known)
 

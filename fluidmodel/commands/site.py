@@ -12,6 +12,7 @@ from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.files import existing_path
 from fluidmodel.media.control_points import calibrate
 from fluidmodel.media.masks import read_mask
+from fluidmodel.media.pictures import choose_framing
 from fluidmodel.seastate.calibration import Calibration
 
 _ATTITUDE, _LENS = ("height", "tilt", "heading", "field_of_view"), ("field_of_view", "distortion")
@@ -41,10 +42,12 @@ def region_of(value: Any, size: tuple[int, int]) -> Tensor | None:
     if not isinstance(value, list):
         return None if value is None else read_mask(existing_path(str(value)))
     box = [int(part) if str(part).isdecimal() else -1 for part in value]
-    if len(box) != 4 or min(box) < 0 or box[0] + box[2] > size[0] or box[1] + box[3] > size[1]:
+    try:
+        left, top, across, down = choose_framing(size, box, None, gray=True).crop
+    except FluidModelError:
         raise FluidModelError(
             f"region must be a mask image, or [left,top,width,height] within the {size[0]} × {size[1]} picture."
-        )
+        ) from None
     region = torch.zeros(size[::-1], dtype=torch.bool)
-    region[box[1] : box[1] + box[3], box[0] : box[0] + box[2]] = True
+    region[top : top + down, left : left + across] = True
     return region

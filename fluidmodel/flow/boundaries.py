@@ -54,8 +54,7 @@ def median_filtered(flow: Tensor, guide: Tensor, misfit: Tensor, radius: int) ->
     A pixel that is about to be hidden fits poorly, and the flow converges on it.
     """
     wide = pad(flow, [1] * 4, mode="replicate")
-    divergence = (
-        (wide[:, :1, 1:-1, 2:] - wide[:, :1, 1:-1, :-2]).add_(wide[:, 1:, 2:, 1:-1]).sub_(wide[:, 1:, :-2, 1:-1])
-    )
+    u, v = wide[:, :1, 1:-1], wide[:, 1:, :, 1:-1]
+    divergence = (u[..., 2:] - u[..., :-2]).add_(v[:, :, 2:]).sub_(v[:, :, :-2])
     doubt = divergence.clamp_max_(0).div_(2 * _SQUEEZE).square_().add_(1).mul_((misfit / _POOR_FIT).square_().add_(1))
     return weighted_median(flow, guide / (_ALIKE * math.sqrt(guide.shape[1])), doubt.pow_(-2), _offsets(radius))

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from fluidmodel.core.devices import full_precision
 from fluidmodel.core.errors import FluidModelError
+from fluidmodel.core.footprints import check_result
 from fluidmodel.core.frames import Array, Frames, as_pictures, check_finite, check_scale, luma, to_float, video_blocks
+from fluidmodel.core.memory import check_memory, narrower
 from fluidmodel.flow.confidence import confidence as confidence_of
 from fluidmodel.flow.neighbours import Solved, with_neighbours
 from fluidmodel.flow.settings import PRESETS, PRIORS, Settings
@@ -20,6 +22,7 @@ from fluidmodel.priors.loading import Prior, as_prior
 
 LEAST_SIDE, MAX_PIXELS = 8, 2**24
 _BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}  # smaller pictures are solved together
+_SOLVER_BYTES = 420  # a pixel, at the peak of the hungriest preset
 
 
 class Flow(NamedTuple):
@@ -68,12 +71,16 @@ class FlowEstimator:
     def _batch(self, frame: Tensor) -> int:
         return max(1, _BATCH_PIXELS.get((self.device or frame.device).type, 1) // frame.shape[-2:].numel())
 
-    def _ready(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    def _ready(self, first: Tensor, second: Tensor, held: int = 0) -> tuple[Tensor, Tensor]:
+        """`held` is how many solved pairs are kept meanwhile."""
         _check_size(first, second, max(LEAST_SIDE, self.prior.size if self.prior else 0))
+        (channels, height, width), device = first.shape[1:], self.device or first.device
+        needed = height * width * (_SOLVER_BYTES + held * 4 * (3 * channels + 8))  # the floats of a Solved
+        check_memory(f"Flow at {width} × {height}", needed, narrower(width), device)
         for pictures in (first, second):
             check_finite(pictures)
             check_scale(pictures)
-        first, second = (to_float(pictures.to(self.device or first.device)) for pictures in (first, second))
+        first, second = (to_float(pictures.to(device)) for pictures in (first, second))
         return (first, second) if first.shape[1] == second.shape[1] else (luma(first), luma(second))
 
     @full_precision
@@ -92,7 +99,8 @@ class FlowEstimator:
         pairs = pairwise(frames)
         for pair in pairs:
             batch = [pair, *islice(pairs, self._batch(pair[0]) - 1)]
-            first, second = self._ready(*map(torch.stack, zip(*batch, strict=True)))
+            first, second = map(torch.stack, zip(*batch, strict=True))
+            first, second = self._ready(first, second, held=2 * self.settings.neighbours + 1)
             solution = solve(first, second, spatial_term(self.settings, self.prior, first.device), self.settings)
             tensor = solution.pair.tensor(solution.flow) if self.settings.neighbours else solution.flow[:, :0]
             parts = first, second, solution.flow, tensor, solution.guide.clone()
@@ -147,6 +155,7 @@ def video_flow(
 
     The options are those of `optical_flow`.
     """
+    check_result(frames, 3 if confidence else 2, per_channel=False)
     pairs = FlowEstimator(preset, prior, settings).video(frames, confidence=confidence)
     results = [torch.cat(parts) for parts in zip(*pairs, strict=True)]
     return Flow(*results) if confidence else results[0]

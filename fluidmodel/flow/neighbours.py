@@ -45,9 +45,8 @@ def _pooled(run: Sequence[Solved], middle: int, settings: Settings) -> Tensor:
             step = own.flow - other.flow
             step -= _local_mean(step, _WIDE)
             change = _local_mean(step.square().sum(1, keepdim=True), _NARROW)
-            weight = (1 + change / settings.steadiness**2) ** -2 * math.exp(
-                -(((index - middle) / settings.neighbours) ** 2)
-            )
+            nearness = math.exp(-(((index - middle) / settings.neighbours) ** 2))
+            weight = (1 + change / settings.steadiness**2) ** -2 * nearness
             tensor.addcmul_(weight, moved(other.tensor, step))
     return tensor
 

@@ -67,11 +67,8 @@ class Experts:
     def stiffness(self) -> Tensor:
         """The energy's curvature on a flat picture, where it is largest, for each item, channel and frequency."""
         spectra = torch.fft.rfftn(self.filters, [2 * side - 1 for side in self.filters.shape[2:]])
-        return (
-            (self.alphas * self.scales).sum(2)
-            @ self.pooling
-            @ (spectra.real.square() + spectra.imag.square()).flatten(1)
-        )
+        power = (spectra.real.square() + spectra.imag.square()).flatten(1)
+        return (self.alphas * self.scales).sum(2) @ self.pooling @ power
 
     def energy_and_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The energy as float64 and its gradient, from one fused loop that never stores the responses."""

@@ -25,10 +25,24 @@ def read_mask(path: Path) -> Tensor:
     return painted
 
 
+def _of_one_size(files: list[Path]) -> Iterator[Tensor]:
+    size = None
+    for file in files:
+        mask = read_mask(file)
+        size = size or mask.shape
+        if mask.shape != size:
+            raise FluidModelError(
+                f"{file} is {mask.shape[1]} × {mask.shape[0]}, but {files[0].name} is {size[1]} × {size[0]}. "
+                "Give masks of the video's size."
+            )
+        yield mask
+
+
 def mask_frames(reader: VideoReader) -> Iterator[Tensor]:
     """As `read_mask`, by the whole video's brightest value. Compression leaves specks in frames that are all black."""
     if isinstance(reader.source, ImageFolder):
-        files = reader.source.files
-        return (read_mask(files[round(float(t) * reader.fps)]) for _, times in reader.timed_blocks() for t in times)
+        count, [(_, times)] = reader.count(), reader.timed_blocks(0, 1)
+        first = round(float(times[0]) * reader.fps)
+        return _of_one_size(reader.source.files[first : first + count])
     brightest = max(float(to_float(block).max()) for block in reader)
     return (frame for block in reader for frame in to_float(block).amax(1) > brightest / 2)

@@ -63,13 +63,8 @@ def write_netcdf(path: PathLike, state: SeaState) -> None:
             add("freq", ("freq",), state.frequencies, "Hz", "frequency at a fixed point")
             add("spectrum", ("freq",), state.spectrum, "s", shape, state.uncertainty["spectrum"])
         if state.directional_spectrum is not None:
-            add(
-                "dir",
-                ("dir",),
-                state.directions,
-                "degree",
-                "from, clockwise from " + ("north" if state.ground else "up"),
-            )
+            zero = "north" if state.ground else "up"
+            add("dir", ("dir",), state.directions, "degree", f"from, clockwise from {zero}")
             add("relative_spectrum", ("freq", "dir"), state.directional_spectrum, "s degree-1", f"directional {shape}")
             if state.wave_height is not None:
                 density = state.directional_spectrum * (state.wave_height / 4) ** 2

@@ -19,9 +19,8 @@ def _enlarged(pictures: Tensor, side: int) -> Tensor:
 
 def _histograms(responses: dict[str, Tensor]) -> Curves:
     """Densities of responses (B, K, ...), each filter's in units of its deviation on the first set."""
-    unit = (
-        next(iter(responses.values())).transpose(0, 1).flatten(1).square().mean(1, keepdim=True).sqrt().clamp_min(1e-12)
-    )
+    first = next(iter(responses.values())).transpose(0, 1).flatten(1)
+    unit = first.square().mean(1, keepdim=True).sqrt().clamp_min(1e-12)
     centres, curves = torch.linspace(-12, 12, _BINS), {}
     half = float(centres[1] - centres[0]) / 2
     for label, values in responses.items():

@@ -9,6 +9,7 @@ from torch.nn.functional import hardshrink
 
 from fluidmodel.core.devices import Seed, cpu_generator, full_precision
 from fluidmodel.core.errors import FluidModelError, check_positive
+from fluidmodel.core.footprints import check_result, check_work
 from fluidmodel.core.frames import Array, Frames, as_pictures, check_scale, to_float
 from fluidmodel.core.progress import progress
 from fluidmodel.priors.field import FieldOfExperts
@@ -27,6 +28,7 @@ from fluidmodel.restoration.noise import LEAST_SIGMA, clipped_ends, estimate_sig
 from fluidmodel.restoration.posterior import default_iterations, most_probable, regulariser
 
 MAX_SIGMA = 255.0
+_VALUE_BYTES, _WITH_SAMPLES = 16, 24  # beside the tile that is being solved
 
 
 @dataclass
@@ -70,6 +72,8 @@ class Denoiser:
     @full_precision
     def clip(self, frames: Tensor) -> Tensor:
         frames = as_pictures(frames)
+        value_bytes = _VALUE_BYTES if self.samples is None else _WITH_SAMPLES
+        check_work("Denoising", frames, value_bytes * frames.shape[:2].numel())
         check_scale(frames)
         self.prior.check_fits((self.prior.frames, *frames.shape[2:]))
         self.used = max(LEAST_SIGMA, estimate_sigma(frames) if self.sigma is None else float(self.sigma))
@@ -124,4 +128,5 @@ def denoise_video(
 ) -> Tensor | Posterior:
     """As `denoise`, for frames (T, C, H, W) or a stream of them. An estimated σ follows the noise through the video."""
     denoiser = Denoiser(picture_prior(prior, video=True), sigma, iterations, samples, cpu_generator(seed))
+    check_result(frames, 1 if samples is None else 2, per_channel=True)
     return as_result(torch.cat(list(denoiser.video(frames)), 1))

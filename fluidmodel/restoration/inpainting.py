@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fluidmodel.core.devices import Seed, cpu_generator, full_precision
 from fluidmodel.core.errors import FluidModelError
+from fluidmodel.core.footprints import check_result, check_work
 from fluidmodel.core.frames import Array, Frames, as_mask, as_pictures, check_scale, to_float
 from fluidmodel.core.progress import progress
 from fluidmodel.core.tiles import Index
@@ -29,6 +30,7 @@ from fluidmodel.restoration.moments import moments
 from fluidmodel.restoration.posterior import most_probable, regulariser
 
 _ITERATIONS = 34
+_PIXEL_BYTES, _VALUE_BYTES, _WITH_SAMPLES = 12, 18, 38  # beside the tile that is being solved
 
 
 def _around(holes: Tensor, margin: int) -> Index:
@@ -69,9 +71,9 @@ class Inpainter:
         sigma = x.new_tensor([HOLE_SIGMA * exposure])
         experts = regulariser(self.prior, sigma, x.shape[1], holes=True)
         result = most_probable(experts, x, sigma, self.iterations or _ITERATIONS, holes)[0]
-        return (
-            result if self.samples is None else moments(experts, x, sigma, result, self.samples, self.generator, holes)
-        )
+        if self.samples is None:
+            return result
+        return moments(experts, x, sigma, result, self.samples, self.generator, holes)
 
     def _calibration(self, frames: Tensor, holes: Tensor) -> float:
         """What makes the 90% intervals hold where a shifted copy of the holes hides known pixels.
@@ -89,6 +91,8 @@ class Inpainter:
 
     @full_precision
     def clip(self, frames: Tensor, masks: Tensor) -> Tensor:
+        value_bytes = _VALUE_BYTES if self.samples is None else _WITH_SAMPLES
+        check_work("Inpainting", frames, len(frames) * (_PIXEL_BYTES + value_bytes * frames.shape[1]))
         holes = as_masks(masks, frames.shape).to(frames.device)[:, None].expand(len(frames), -1, -1, -1)
         if holes.all():
             raise FluidModelError("The mask hides every pixel. It must be white, or True, only where they are missing.")
@@ -169,6 +173,7 @@ def inpaint_video(
 ) -> Tensor | Posterior:
     """As `inpaint`, for frames (T, C, H, W) or a stream of them, with a mask (H, W) or (T, H, W)."""
     inpainter = Inpainter(picture_prior(prior, video=True), iterations, samples, cpu_generator(seed))
+    check_result(frames, 1 if samples is None else 2, per_channel=True)
     mask = as_mask(mask)
     mask = mask[0] if mask.ndim > 2 and len(mask) == 1 else mask
     masks = repeat(mask) if mask.ndim <= 2 else iter(mask)

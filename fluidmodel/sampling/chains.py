@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -85,7 +85,10 @@ class Sampler:
         raise NotImplementedError
 
     def state_at(self, position: Tensor) -> State:
-        position = position.detach().requires_grad_(self.needs_gradient)
+        position = position.detach()
+        if position.is_inference() and not torch.is_inference_mode_enabled():
+            position = position.clone()
+        position.requires_grad_(self.needs_gradient)
         with torch.set_grad_enabled(self.needs_gradient):
             result = self.energy(position)
             energy, gradient = result if isinstance(result, tuple) else (result, None)
@@ -94,9 +97,16 @@ class Sampler:
                     f"The energy must give one value for each of the {len(position)} chains, not {tuple(energy.shape)}."
                 )
             if gradient is None and self.needs_gradient:
-                (gradient,) = torch.autograd.grad(energy.sum(), position)
+                gradient = self._differentiated(energy, position)
         gradient = position.new_zeros(()) if gradient is None else self._held(gradient.detach())
         return State(position.detach(), energy.detach().double(), gradient)
+
+    def _differentiated(self, energy: Tensor, position: Tensor) -> Tensor:
+        if not torch.is_inference_mode_enabled():
+            return torch.autograd.grad(energy.sum(), position)[0]
+        # No graph was recorded. Unlike autograd, torch.func can record one through tensors made in inference mode.
+        with torch.inference_mode(False), torch.no_grad():
+            return torch.func.grad(lambda x: cast(Tensor, self.energy(x)).sum())(position.detach().clone())
 
     def _held(self, change: Tensor) -> Tensor:
         return change if self.free is None else change.where(self.free, 0)

@@ -50,9 +50,8 @@ def _starts(given: ControlPoints, lens: Camera, *, zoom: bool) -> list[Camera]:
         level = torch.view_as_real(torch.complex(rays[:, 0], rays[:, 1]) * turns)
         rays = torch.cat([level, rays[:, 2:].expand(len(turns), -1, -1)], 2)
         across = torch.eye(3) - rays[..., None] * rays[..., None, :]
-        places = torch.linalg.solve(across.sum(1) + 1e-9 * torch.eye(3), (across @ given.points[..., None]).sum(1))[
-            ..., 0
-        ]
+        normal, target = across.sum(1) + 1e-9 * torch.eye(3), (across @ given.points[..., None]).sum(1)
+        places = torch.linalg.solve(normal, target)[..., 0]
         offsets = given.points - places[:, None]
         misses = (offsets / offsets.norm(dim=2, keepdim=True) - rays).square().sum((1, 2)) / view**2
         east, north, up = places[best := int(misses.argmin())].tolist()

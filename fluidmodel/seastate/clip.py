@@ -10,12 +10,14 @@ from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
 from fluidmodel.core.errors import FluidModelError
+from fluidmodel.core.footprints import check_work
 from fluidmodel.core.frames import Frames, check_finite, check_scale, luma, to_bytes, video_blocks
 
 MAX_SECONDS = 3600
 LEAST_SIDE = 16
 _LEAST_RATE = 3.7  # Hz. Frames are averaged down to about this, which still shows waves of 1 s.
 _MOST_PIXELS, _MOST_BYTES = 2**19, 2**29
+_FRAME_BYTES = 32  # a pixel of one frame as given. The rest of the work is on pictures of a bounded size.
 _MOST_PAIRS, _PAIR_SECONDS = 16, 0.1
 _BLOCK, _BLOCK_BYTES = 16, 2**25  # pictures to work on at once; and bytes to hold together
 
@@ -132,10 +134,9 @@ def read_clip(
     for index, frame in enumerate(_frames(frames, device)):
         check_length(index / fps)
         if index == 0:
-            size, total = (
-                (frame.shape[1], frame.shape[2]),
-                torch.zeros_like(frame, dtype=torch.int16 if averaged <= 128 else torch.int32),
-            )
+            check_work("Measuring the sea", frame, _FRAME_BYTES)
+            size = frame.shape[1], frame.shape[2]
+            total = torch.zeros_like(frame, dtype=torch.int16 if averaged <= 128 else torch.int32)
             check(size)
             shrink = _factor(size, _MOST_PIXELS)
         if index - gap in starts:

@@ -94,9 +94,8 @@ class _Shading:
         turn = (torch.polar(self.shares, -2 * angle).sum(2) * (1 - unlit.sigmoid()))[:, self.tile, None] / 2
         middle, below, above = (_gaussian(mean, log_spread.exp(), _ORDERS + by)[:, self.group] for by in (0, -2, 2))
         lit = middle.addcmul_(turn, below).addcmul_(turn.conj(), above)
-        power = (
-            _synthesis(lit * (self.blurred / lit[..., :1].real.clamp_min(1e-4))) + log_floor.exp()[:, self.group, None]
-        )
+        seen = lit * (self.blurred / lit[..., :1].real.clamp_min(1e-4))
+        power = _synthesis(seen) + log_floor.exp()[:, self.group, None]
         return power.addcmul_(self.data.doubt, opposite(power), value=-1).clamp_min_(0)
 
     def misfit(self, parameters: Tensor) -> Tensor:
@@ -131,10 +130,8 @@ def _agreed(means: Tensor, errors: Tensor) -> tuple[float, float]:
         if abs(offsets[last] - offset) > 2.5 * (variance + errors[last, last]).sqrt() + 0.1:
             break
         weights = (-errors.diagonal()[: last + 1].log()).softmax(0)
-        offset, variance = (
-            float(weights @ offsets[: last + 1]),
-            float(weights @ errors[: last + 1, : last + 1] @ weights),
-        )
+        offset = float(weights @ offsets[: last + 1])
+        variance = float(weights @ errors[: last + 1, : last + 1] @ weights)
     return float(means[0]) + offset, variance
 
 

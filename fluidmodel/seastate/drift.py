@@ -29,9 +29,8 @@ def _without_waves(clip: Clip, gains: Tensor, period: float) -> tuple[Tensor, fl
     window = torch.hann_window(length + 1, device=gains.device)[1:]
     weights = torch.stack([torch.nn.functional.pad(window, margin) for margin in ((0, lag), (lag, 0))]) / window.sum()
     runs = (start + torch.arange(length + lag) for start in clip.spaced(_PAIRS, length + lag))
-    return torch.stack(
-        [torch.tensordot(weights / gains[run], clip.small(run, PIXELS), 1) for run in runs]
-    ), lag / clip.fps
+    pairs = [torch.tensordot(weights / gains[run], clip.small(run, PIXELS), 1) for run in runs]
+    return torch.stack(pairs), lag / clip.fps
 
 
 def _flows(pairs: Tensor, mean: Tensor, water: Tensor) -> list[Tensor]:
@@ -97,8 +96,5 @@ def measure_drift(scene: Scene, period: float | None, phase_speed: float | None)
     if period:  # what is left of the waves moves with their groups, at half their speed or more
         known &= speed < 0.25 * (phase_speed or GRAVITY * period / (2 * math.pi))
     deviation = (1.6 * scatter.square() / len(speeds) + finest**2 + (0.02 * speed) ** 2).sqrt()
-    return (
-        torch.cat([middle, deviation]).where(known, torch.nan)
-        if known.float().sum() > 0.02 * ground.water.sum()
-        else None
-    )
+    enough = known.float().sum() > 0.02 * ground.water.sum()
+    return torch.cat([middle, deviation]).where(known, torch.nan) if enough else None

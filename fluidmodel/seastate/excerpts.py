@@ -44,9 +44,9 @@ class Excerpts:
         if not len(held.starts):
             return self
         slack = 0.01 * self.span  # for rounding
-        return self[
-            (self.starts + self.span < held.starts[0] + slack) | (self.starts > held.starts[-1] + held.span - slack)
-        ]
+        before = self.starts + self.span < held.starts[0] + slack
+        after = self.starts > held.starts[-1] + held.span - slack
+        return self[before | after]
 
     def held_out(self, fold: int) -> Self:
         """Whole clips if there are several, or else a stretch of time. None, if nothing would be left to train on."""

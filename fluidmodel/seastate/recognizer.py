@@ -59,12 +59,10 @@ def _confusion(training: list[list[Excerpts]], models: list[Conditions]) -> Tens
     matrix = torch.zeros(count, count + 1, dtype=torch.long)
     for fold in range(FOLDS):
         held = [label.held_out(fold) for label in training[-1]]
-        refitted = [
-            Conditions.fit(
-                [label.apart_from(part) for label, part in zip(labels, held, strict=True)], model.temperature
-            )
-            for labels, model in zip(training, models, strict=True)
-        ]
+        refitted = []
+        for labels, model in zip(training, models, strict=True):
+            rest = [label.apart_from(part) for label, part in zip(labels, held, strict=True)]
+            refitted.append(Conditions.fit(rest, model.temperature))
         for number, part in enumerate(held):
             spectra = [labels[number].means_within(part) for labels in training]
             probabilities, novelties = _judge(refitted, spectra, part.span)

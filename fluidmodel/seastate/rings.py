@@ -68,9 +68,8 @@ def _score(
     axis = torch.arange(SIDE, device=k.device) - (SIDE - 1) / 2
     vectors = k.nan_to_num()[..., None] * heading
     across, down = (torch.polar(torch.ones_like(part), part) for part in (vectors[..., None] * axis).unbind(2))
-    waves = (
-        (down.conj()[..., None] * across[..., None, :]).flatten(2).mul_(water[:, None] if gains is None else gains)
-    )  # (N, M, P)
+    waves = (down.conj()[..., None] * across[..., None, :]).flatten(2)  # (N, M, P)
+    waves *= water[:, None] if gains is None else gains
     conjugate = waves.mH.resolve_conj()
     gram, matched = waves @ conjugate, fields @ conjugate
     places = torch.stack([axis.repeat(SIDE), -axis.repeat_interleave(SIDE)]).to(fields.dtype)  # (2, P)

@@ -15,6 +15,7 @@ _PIXELS, _SAMPLES = 2**16, 48
 _MOST_TRAVEL = 0.1  # of the picture's longer side, over the clip
 _LEAST_SHAKE = 0.07  # pixels
 _LEAST_STILL, FIXED = 0.015, 0.06  # shares of the picture: enough to steady it on, and more than a caption covers
+_CHANCE_PIXELS = 400  # more than stay still when a short clip is aligned on a group of waves
 
 
 def detail_of(pictures: Tensor, sigma: float = 2.0) -> Tensor:
@@ -59,6 +60,11 @@ def _pans(clip: Clip) -> bool:
             break
         before = match
     return travel * clip.factor(_PIXELS) > _MOST_TRAVEL * max(clip.pictures[0].shape)
+
+
+def _cuts(clip: Clip, stride: int) -> list[int]:
+    stream = FrameStream.of([picture[None, None, ::stride, ::stride] for picture in clip.pictures])
+    return find_breaks(stream, clip.fps)[0]
 
 
 def _motions(size: torch.Size, device: torch.device) -> Tensor:
@@ -126,24 +132,20 @@ def steady(clip: Clip, land: Tensor) -> tuple[bool, float]:
         return False, 0.0
     samples, factor = clip.small(clip.spaced(_SAMPLES), _PIXELS), clip.factor(_PIXELS)
     fixed = still_parts(samples).float().mean() > FIXED
-    if not fixed and (
-        _pans(clip)
-        or find_breaks(
-            FrameStream.of([picture[None, None, ::factor, ::factor] for picture in clip.pictures]), clip.fps
-        )[0]
-    ):
+    if not fixed and (_pans(clip) or _cuts(clip, factor)):
         return True, 0.0
     aligner = _Aligner(samples)
     shake = float(aligner.moves.square().sum(1).mean().sqrt()) * factor
     aligned = _moved(samples, aligner.moves)
-    if shake < _LEAST_SHAKE or (still_parts(aligned) * pooled(land[None], factor)[0]).mean() < _LEAST_STILL:
+    still = still_parts(aligned) * pooled(land[None], factor)[0]
+    if shake < _LEAST_SHAKE or still.mean() < _LEAST_STILL:
         return False, 0.0
     # Regular waves can be aligned too. But they vanish from the plain mean, where shaken land only blurs.
     plain, sharp = detail_of(torch.stack([samples.mean(0), aligned.mean(0)]), 16.0).var((1, 2))
     if plain < 0.25 * sharp:
         return False, 0.0
     if (aligner.moves.amax(0) - aligner.moves.amin(0)).max() > _MOST_TRAVEL * max(samples.shape[1:]):
-        return True, 0.0
+        return bool(still.mean() > FIXED or still.sum() > _CHANCE_PIXELS), 0.0
     number = 0
     for block in clip.blocks():
         for picture in _moved(block.float(), aligner(pooled(block, factor)) * factor).round_().byte():

@@ -92,10 +92,8 @@ class Tracker:
             if observation is not None:
                 estimate = pixels.step(time, *observation)
                 anomaly, std = estimate.anomaly, estimate.std
-                log_likelihood, seen_values = (
-                    log_likelihood + estimate.log_likelihood,
-                    seen_values + estimate.seen_values,
-                )
+                log_likelihood += estimate.log_likelihood
+                seen_values += estimate.seen_values
             else:
                 anomaly, std = pixels.predict(time)
                 if any(other is not None for other in observations):

@@ -102,9 +102,8 @@ class ViewFilter:
             lines = (new.any(1).nonzero(), new.any(0).nonzero())
             rows, columns = (slice(int(line[0]) // 2 * 2, int(line[-1]) // 2 * 2 + 2) for line in lines)
             box = (..., rows, columns)
-            for store, table in zip(
-                self.stored, self.forecaster.table(self.features.within(rows, columns)), strict=True
-            ):
+            tables = self.forecaster.table(self.features.within(rows, columns))
+            for store, table in zip(self.stored, tables, strict=True):
                 store[box] = torch.where(new[box], table, store[box])
             self.seen_at[new] = self.looked
             self.fresh = self.fresh & ~new
