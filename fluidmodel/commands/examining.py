@@ -13,11 +13,11 @@ from fluidmodel.commands.schemas import MonitorConfig
 from fluidmodel.commands.site import camera_of, region_of
 from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.core.errors import FluidModelError
+from fluidmodel.core.pyramids import pooled
 from fluidmodel.core.streams import Replay
 from fluidmodel.media.reading import VideoReader
 from fluidmodel.report.log import MEASURED
 from fluidmodel.seastate.alarms import watched_period
-from fluidmodel.seastate.clip import pooled
 from fluidmodel.seastate.faults import Reference
 from fluidmodel.seastate.measure import check_site, sea_state
 from fluidmodel.seastate.motion import stride_for

@@ -15,6 +15,7 @@ from fluidmodel.commands.verdict import LEADS, judge
 from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
 from fluidmodel.core.streams import FrameStream
+from fluidmodel.media.reading import VideoReader
 from fluidmodel.reduction.diffusion_map import DiffusionMap
 from fluidmodel.reduction.pca import PCA
 from fluidmodel.reduction.reducer import CONSTANT, Reducer
@@ -45,7 +46,9 @@ class _Training:
         self.fps = self.footage[0].fps
         check_room([view.shape for view in self.footage], device, judged=True)
         streams = [FrameStream.of(view.frames) for view in self.footage]
-        start, stop, self.cuts, self.notes = _choose_shot(streams, self.fps, config.start)
+        start, stop, self.cuts, self.notes = _choose_shot(
+            list(map(_quickest, self.footage, streams)), self.fps, config.start
+        )
         held_out = min(max(round(config.holdout * (stop - start)), _LEAST_HELD_OUT), _MOST_HELD_OUT)
         split = max(stop - held_out, start + LEAST_FRAMES)
         self.streams = [stream.part(start, split) for stream in streams]
@@ -82,6 +85,15 @@ def run(config: TrainConfig, report: Run, device: torch.device) -> list[str]:
         lines += [f"{footage[index].name}, {view.shape[2]} × {view.shape[1]}:", *(f"  {line}" for line in verdict)]
     report.metrics(metrics)
     return lines
+
+
+def _quickest(view: Footage, stream: FrameStream) -> FrameStream:
+    """Cuts show in a small grey picture, which is read in half the time."""
+    if stream.in_memory or not isinstance(view.frames, VideoReader):
+        return stream
+    reader = view.frames.brightness()
+    reader.shrink(_DEFAULT_WIDTH)
+    return FrameStream.of(reader)
 
 
 def _choose_shot(streams: list[FrameStream], fps: float, offset: float) -> tuple[int, int, list[float], list[str]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -38,6 +39,21 @@ def resized(pictures: Tensor, size: Sequence[int]) -> Tensor:
     if tuple(size) == pictures.shape[2:]:
         return pictures
     return interpolate(pictures, tuple(size), mode="bilinear", antialias=size[1] < pictures.shape[3])
+
+
+def pooled(pictures: Tensor, factor: int) -> Tensor:
+    """(T, H, W) as floats, `factor` times smaller. Rows and columns that fill no whole pixel are dropped."""
+    height, width = (side // factor * factor for side in pictures.shape[1:])
+    rows = reduce(
+        torch.add, (pictures[:, at:height:factor] for at in range(1, factor)), pictures[:, :height:factor].float()
+    )
+    return reduce(torch.add, (rows[..., at:width:factor] for at in range(factor))) / factor**2
+
+
+def unpooled(pictures: Tensor, factor: int, size: Sequence[int], mode: str) -> Tensor:
+    """(C, h, w) back at the `size` that they were pooled from, with the edge repeated over what was dropped."""
+    large = interpolate(pictures[None].float(), scale_factor=factor, mode=mode)
+    return pad(large, (0, size[1] - large.shape[3], 0, size[0] - large.shape[2]), mode="replicate")[0]
 
 
 def resized_flow(flow: Tensor, size: Sequence[int]) -> Tensor:

@@ -158,6 +158,13 @@ class FrameStream:
         share = Share.of(len(self))
         return self.part(share.start, share.stop)
 
+    def own_rows(self) -> Iterator[tuple[slice, Tensor]]:
+        """This worker's batches, each with its place in the whole."""
+        start = Share.of(len(self)).start
+        for batch in self.shard().batches():
+            yield slice(start, start + len(batch)), batch
+            start += len(batch)
+
     def last(self, count: int) -> "FrameStream":
         return self.part(max(0, len(self) - count), len(self))
 

@@ -9,9 +9,8 @@ from torch import Tensor
 
 from fluidmodel.core.devices import full_precision
 from fluidmodel.core.errors import FluidModelError
-from fluidmodel.core.footprints import check_result
 from fluidmodel.core.frames import Array, Frames, as_pictures, check_finite, check_scale, luma, to_float, video_blocks
-from fluidmodel.core.memory import check_memory, narrower
+from fluidmodel.core.memory import check_memory, check_result, narrower
 from fluidmodel.flow.confidence import confidence as confidence_of
 from fluidmodel.flow.neighbours import Solved, with_neighbours
 from fluidmodel.flow.settings import PRESETS, PRIORS, Settings

@@ -9,7 +9,7 @@ from fluidmodel.core.errors import FluidModelError, check_count, check_positive
 from fluidmodel.core.frames import Frames, unit_scale
 from fluidmodel.core.memory import check_memory
 from fluidmodel.core.streams import FrameStream
-from fluidmodel.core.workers import Share
+from fluidmodel.core.workers import summed
 from fluidmodel.reduction.landmarks import (
     Eigenpairs,
     distances_to,
@@ -102,11 +102,13 @@ class DiffusionMap(Reducer):
             if not distances.any():
                 raise FluidModelError(CONSTANT)
             if self.epsilon == "max":  # the landmarks' own largest falls short of it
-                largest = [block.amax(1).cpu() for block in outward.shard()]
-                bandwidth = float(Share.of(len(stream)).whole(torch.cat(largest)).max())
+                largest = torch.zeros(len(stream))
+                for rows, batch in outward.own_rows():
+                    largest[rows] = batch.amax(1)
+                bandwidth = float(summed(largest).max())
             else:
                 bandwidth = choose_bandwidth(distances, self.epsilon)
-            pairs = landmark_eigenpairs(outward, distances, bandwidth, self.n_components)
+            pairs = landmark_eigenpairs(outward, distances, bandwidth, self.n_components, device)
         values, functions, stationary, extension = pairs
 
         gains = values**self.t
@@ -125,11 +127,12 @@ class DiffusionMap(Reducer):
 
     def transform(self, frames: Frames) -> Tensor:
         """The (T, q) coordinates of new frames, by Nyström's extension: ψ(y) = Σⱼ P(y, yⱼ)·ψ(yⱼ) / λ."""
-        stream, values, coordinates = self._new_frames(frames), self.eigenvalues.double(), []
-        for distances in distances_to(self.frames, stream, torch.float64):
+        stream, values = self._new_frames(frames), self.eigenvalues.double()
+        coordinates = values.new_zeros(len(stream), len(values))
+        for rows, distances in distances_to(self.frames, stream, torch.float64).own_rows():
             if self.extension.numel():
                 functions = extended((distances / -self.bandwidth).exp_(), self.extension.double())
             else:
                 functions = torch.softmax(distances / -self.bandwidth, 1) @ self.eigenvectors.double() / values
-            coordinates.append((functions * values**self.t).where(values > _NOISE_FLOOR, 0))
-        return torch.cat(coordinates).to(stream.device, self.components.dtype)
+            coordinates[rows] = (functions * values**self.t).where(values > _NOISE_FLOOR, 0)
+        return summed(coordinates).to(stream.device, self.components.dtype)

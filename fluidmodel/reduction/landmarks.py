@@ -13,7 +13,7 @@ from torch import Tensor
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import unit_scale
 from fluidmodel.core.streams import FrameStream
-from fluidmodel.core.workers import Share, joined, summed
+from fluidmodel.core.workers import joined, summed
 from fluidmodel.kernels.byte_products import add_upper_gram, byte_product, mirrored
 from fluidmodel.reduction.svd import descending_eigh, leading_signs
 
@@ -24,12 +24,9 @@ def evenly_spaced(stream: FrameStream, count: int, device: torch.device) -> Tens
     """`count` of the frames. Waves change smoothly, so these cover them better than a random choice."""
     places = ((torch.arange(count, dtype=torch.float64) + 0.5) * (len(stream) / count)).long()
     chosen = torch.zeros(count, *stream.shape[1:], dtype=stream.dtype, device=device)
-    position = Share.of(len(stream)).start
-    for block in stream.shard():
-        first, last = torch.searchsorted(places, torch.tensor([position, position + len(block)])).tolist()
-        for index in range(first, last):
-            chosen[index] = block[places[index] - position]
-        position += len(block)
+    for rows, batch in stream.own_rows():
+        for index in range(*torch.searchsorted(places, torch.tensor([rows.start, rows.stop])).tolist()):
+            chosen[index] = batch[places[index] - rows.start]
     return joined(chosen)
 
 
@@ -85,26 +82,28 @@ def extended(kernel: Tensor, extension: Tensor) -> Tensor:
     return kernel @ extension[:, 1:] / _degrees(kernel, extension[:, 0])[:, None]
 
 
-def landmark_eigenpairs(distances: FrameStream, among: Tensor, bandwidth: float, count: int) -> Eigenpairs:
+def landmark_eigenpairs(
+    distances: FrameStream, among: Tensor, bandwidth: float, count: int, device: torch.device
+) -> Eigenpairs:
     """From the squared distances to the landmarks, and those `among` them, which are overwritten."""
-    size, device, share = len(among), distances.device, Share.of(len(distances))
+    size = len(among)
 
-    def kernels() -> Iterator[Tensor]:
-        return ((batch.to(device, torch.float64) / -bandwidth).exp_() for batch in distances.shard().batches())
+    def kernels() -> Iterator[tuple[slice, Tensor]]:
+        return ((rows, (batch.to(device, torch.float64) / -bandwidth).exp_()) for rows, batch in distances.own_rows())
 
     among.div_(-bandwidth).exp_().diagonal().add_(_RIDGE * (1 - among.mean()) + 1e-10)
     root = torch.linalg.cholesky(among)  # R, with K = R·Rᵀ
     totals = among.new_zeros(size)
-    for kernel in kernels():
+    for _, kernel in kernels():
         totals += kernel.sum(0).cpu()
     trivial = torch.linalg.solve_triangular(root, summed(totals)[:, None], upper=False)
     weights = torch.linalg.solve_triangular(root.T, trivial, upper=True).to(device)  # the degrees are C·weights
 
-    core, degrees = weights.new_zeros(size, size), [weights.new_zeros(0)]
-    for kernel in kernels():
-        degrees.append(_degrees(kernel, weights[:, 0]))
-        add_upper_gram(core, kernel.mul_(degrees[-1].rsqrt()[:, None]).T, lambda one, other: one @ other.T)
-    degree = share.whole(torch.cat(degrees)).cpu()
+    core, degree = weights.new_zeros(size, size), weights.new_zeros(len(distances))
+    for rows, kernel in kernels():
+        degree[rows] = _degrees(kernel, weights[:, 0])
+        add_upper_gram(core, kernel.mul_(degree[rows, None].rsqrt()).T, lambda one, other: one @ other.T)
+    degree = summed(degree).cpu()
     if (degree <= 1).sum() > (len(degree) - size) / 2:
         raise FluidModelError(f"At ε = {bandwidth:.3g} most frames are near no landmark. Raise epsilon or landmarks.")
     # R⁻¹·CᵀD⁻¹C·R⁻ᵀ has the eigenvalues of the walk.
@@ -114,7 +113,10 @@ def landmark_eigenpairs(distances: FrameStream, among: Tensor, bandwidth: float,
     values, vectors = without_trivial(core, trivial[:, 0], count)
     vectors *= (degree.sum() / values.clamp_min(1e-300)).sqrt().where(values > 0, 0)
     extension = torch.cat([weights, torch.linalg.solve_triangular(root.T, vectors, upper=True).to(device)], 1)
-    functions = share.whole(torch.cat([extension[:0, 1:], *(extended(kernel, extension) for kernel in kernels())]))
+    functions = extension.new_zeros(len(distances), count)
+    for rows, kernel in kernels():
+        functions[rows] = extended(kernel, extension)
+    functions = summed(functions)
     signs = leading_signs(functions)
     extension[:, 1:] *= signs
     return Eigenpairs(values, (functions * signs).cpu(), degree / degree.sum(), extension)

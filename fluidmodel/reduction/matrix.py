@@ -42,11 +42,7 @@ class Matrix:
         return min(MAX_TERMS, max(1024, (2**20 if self.device.type == "cpu" else 2**25) // rows))
 
     def _row_blocks(self) -> Iterator[tuple[slice, Tensor]]:
-        """This worker's."""
-        start = Share.of(self.m).start
-        for block in self.stream.shard().batches():
-            yield slice(start, start + len(block)), block.flatten(1)
-            start += len(block)
+        return ((rows, batch.flatten(1)) for rows, batch in self.stream.own_rows())
 
     def _column_slabs(self, width: int) -> Iterator[Tensor]:
         """All the rows of this worker's columns, a few at a time. A long stream is read once for each panel."""

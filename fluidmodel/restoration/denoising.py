@@ -9,8 +9,8 @@ from torch.nn.functional import hardshrink
 
 from fluidmodel.core.devices import Seed, cpu_generator, full_precision
 from fluidmodel.core.errors import FluidModelError, check_positive
-from fluidmodel.core.footprints import check_result, check_work
 from fluidmodel.core.frames import Array, Frames, as_pictures, check_scale, to_float
+from fluidmodel.core.memory import check_result, check_work
 from fluidmodel.core.progress import progress
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.priors.loading import Prior, load_prior

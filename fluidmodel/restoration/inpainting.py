@@ -10,8 +10,8 @@ from torch import Tensor
 
 from fluidmodel.core.devices import Seed, cpu_generator, full_precision
 from fluidmodel.core.errors import FluidModelError
-from fluidmodel.core.footprints import check_result, check_work
 from fluidmodel.core.frames import Array, Frames, as_mask, as_pictures, check_scale, to_float
+from fluidmodel.core.memory import check_result, check_work
 from fluidmodel.core.progress import progress
 from fluidmodel.core.tiles import Index
 from fluidmodel.priors.field import FieldOfExperts

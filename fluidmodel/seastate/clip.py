@@ -1,17 +1,16 @@
 """Footage of any size and rate, read once into a bounded stack of grey pictures."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, pad
 
 from fluidmodel.core.errors import FluidModelError
-from fluidmodel.core.footprints import check_work
 from fluidmodel.core.frames import Frames, check_finite, check_scale, luma, to_bytes, video_blocks
+from fluidmodel.core.memory import check_work
+from fluidmodel.core.pyramids import pooled
 
 MAX_SECONDS = 3600
 LEAST_SIDE = 16
@@ -28,21 +27,6 @@ def check_length(seconds: float) -> None:
             f"The clip is past the limit of {MAX_SECONDS // 60} minutes, over which neither the sea nor the tide holds "
             "still. Choose a part with start= and seconds=."
         )
-
-
-def pooled(pictures: Tensor, factor: int) -> Tensor:
-    """(T, H, W) as floats, `factor` times smaller. Rows and columns that fill no whole pixel are dropped."""
-    height, width = (side // factor * factor for side in pictures.shape[1:])
-    rows = reduce(
-        torch.add, (pictures[:, at:height:factor] for at in range(1, factor)), pictures[:, :height:factor].float()
-    )
-    return reduce(torch.add, (rows[..., at:width:factor] for at in range(factor))) / factor**2
-
-
-def unpooled(pictures: Tensor, factor: int, size: Sequence[int], mode: str) -> Tensor:
-    """(C, h, w) back at the `size` that they were pooled from, with the edge repeated over what was dropped."""
-    large = interpolate(pictures[None].float(), scale_factor=factor, mode=mode)
-    return pad(large, (0, size[1] - large.shape[3], 0, size[0] - large.shape[2]), mode="replicate")[0]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from fluidmodel.core.camera import Camera, PlanView, View
-from fluidmodel.seastate.clip import Clip, pooled, unpooled
+from fluidmodel.core.pyramids import pooled, unpooled
+from fluidmodel.seastate.clip import Clip
 from fluidmodel.seastate.ground import Ground, lay_ground
 from fluidmodel.seastate.steady import steady
 from fluidmodel.seastate.water import exposures, find_water

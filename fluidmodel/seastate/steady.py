@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fluidmodel.core.pyramids import pixel_grid, sampled, smoothed
+from fluidmodel.core.pyramids import pixel_grid, pooled, sampled, smoothed
 from fluidmodel.core.streams import FrameStream
-from fluidmodel.seastate.clip import Clip, pooled
+from fluidmodel.seastate.clip import Clip
 from fluidmodel.surface.shots import find_breaks
 
 _PIXELS, _SAMPLES = 2**16, 48

@@ -28,13 +28,15 @@ def _thumbnails(frames: Tensor) -> Tensor:
 def _changes(stream: FrameStream) -> Tensor:
     """(T, lags): 1 − the correlation of each frame with those 1, 2, ... before it. The first stands in before it."""
     share, lags = Share.of(len(stream)), 2 * _REACH - 1
-    first, changes, before = max(0, share.start - lags), [torch.empty(0, lags)], None
+    first, row, before = max(0, share.start - lags), 0, None
+    changes = torch.empty(share.stop - first, lags)  # small results kept between large blocks would fragment the heap
     for small in map(_thumbnails, stream.part(first, share.stop).blocks()):
+        rows, row = slice(row, row + len(small)), row + len(small)
         small = torch.cat([small[:1].expand(lags, -1) if before is None else before, small])
-        apart = [(small[lags:] - small[lags - lag : -lag]).square().sum(1) / 2 for lag in range(1, lags + 1)]
-        changes.append(torch.stack(apart, 1))
+        for lag in range(1, lags + 1):
+            changes[rows, lag - 1] = (small[lags:] - small[lags - lag : -lag]).square().sum(1) / 2
         before = small[-lags:]
-    return share.whole(torch.cat(changes)[share.start - first :])
+    return share.whole(changes[share.start - first :])
 
 
 def _cuts(changes: Tensor) -> list[int]:

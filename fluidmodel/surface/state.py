@@ -10,6 +10,7 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from fluidmodel.core.fitted import Fitted
 from fluidmodel.core.frames import to_float
+from fluidmodel.core.pyramids import pooled
 from fluidmodel.core.streams import FrameStream
 from fluidmodel.core.workers import summed
 from fluidmodel.reduction.reducer import Reducer
@@ -72,6 +73,9 @@ class State(Fitted):
     def shrink(self, view: int, pictures: Tensor) -> Tensor:
         """(T, C, H, W) pictures as rows, at the size that the state sees."""
         _, height, width = self.shapes[view].tolist()
+        factor = pictures.shape[2] // height
+        if pictures.shape[2:] == (factor * height, factor * width):  # the same, several times faster
+            return pooled(pictures.flatten(0, 1), factor).reshape(len(pictures), -1)
         return adaptive_avg_pool2d(pictures, (height, width)).flatten(1)
 
     def components_of(self, view: int) -> Tensor:
