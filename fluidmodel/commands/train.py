@@ -53,7 +53,7 @@ class _Training:
         split = max(stop - held_out, start + LEAST_FRAMES)
         self.streams = [stream.part(start, split) for stream in streams]
         self.later = [stream.part(split - HISTORY, stop) for stream in streams]
-        self.model = SurfaceModel(_reducer(config, split - start), **asdict(config.surface)).to(device)
+        self.model = SurfaceModel(_reducer(config, self.streams), **asdict(config.surface)).to(device)
         self.fit = partial(self.model.fit, self.streams, self.fps, seed=config.seed, resume=earlier)
 
 
@@ -122,10 +122,10 @@ def _choose_shot(streams: list[FrameStream], fps: float, offset: float) -> tuple
     return start, stop, times, notes
 
 
-def _reducer(config: TrainConfig, frames: int) -> Reducer:
+def _reducer(config: TrainConfig, streams: list[FrameStream]) -> Reducer:
     settings = asdict(config.reducer)
     if settings["n_components"] is None:
-        settings["n_components"] = default_components(frames)
+        settings["n_components"] = default_components(streams)
     return PCA(**settings, seed=config.seed) if isinstance(config.reducer, PCAConfig) else DiffusionMap(**settings)
 
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d, pad
 
-from fluidmodel.core.pyramids import resized, smoothed
-from fluidmodel.seastate.clip import Clip, unpooled
+from fluidmodel.core.pyramids import resized, smoothed, unpooled
+from fluidmodel.seastate.clip import Clip
 
 _PIXELS, _SAMPLES = 2**16, 128
 _STEPS = (1, 3, 9)  # pixels, and pictures, over which travel is looked for

@@ -51,9 +51,9 @@ class Track:
     log_likelihood: Tensor  # (T,) nats: a composite likelihood, the sum of each seen pixel's predictive log density
 
 
-def default_components(frames: int) -> int:
-    """Fewer for a short clip, whose dynamics would otherwise replay it."""
-    return max(1, min(50, frames // 6))
+def default_components(streams: Sequence[FrameStream]) -> int:
+    """Fewer for a short clip, whose dynamics would otherwise replay it; and for a tiny picture."""
+    return max(1, min(50, len(streams[0]) // 6, sum(stream.shape[1:].numel() for stream in streams) // COARSEST**2))
 
 
 class SurfaceModel(nn.Module):
@@ -110,7 +110,7 @@ class SurfaceModel(nn.Module):
             inputs.check_same_footage(views, resume.views)
 
         reducer = self._settings["reducer"]
-        reducer = REDUCERS[reducer](default_components(len(streams[0]))) if isinstance(reducer, str) else reducer
+        reducer = REDUCERS[reducer](default_components(streams)) if isinstance(reducer, str) else reducer
         self.state = State().to(device).fit(streams, copy.deepcopy(reducer), COARSEST if self.detail else 1)
         self._views, self.fps = nn.ModuleList(views), rate
         if self.detail:
