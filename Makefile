@@ -9,10 +9,13 @@ demo: .venv/installed
 	$(BIN)/fluidmodel train experiment=demo
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=2 --dist=loadfile
 
+# From a built wheel, so that a file missing from it shows.
 examples: .venv/installed
-	$(BIN)/python tests/examples.py
+	rm -rf dist/installed
+	$(BIN)/pip install --quiet --no-deps --target dist/installed .
+	PYTHONPATH=$(CURDIR)/dist/installed $(BIN)/python tests/examples.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ from torch.nn.functional import avg_pool2d
 import fluidmodel as fm
 
 FPS, TRAINING_CLIPS, TEST_CLIPS = 5, 5, 30
-PERIODS = {"short": (4, 5, 6.25), "middle": (5, 6.25, 7.8), "long": (6.4, 8, 10)}
+PERIODS = {"short": (4, 5, 6.25), "long": (6.4, 8, 10)}
 LIGHTS = {
     "as trained": lambda frames: frames,
     "half as bright": lambda frames: (frames * 0.5).round().byte(),

@@ -65,8 +65,8 @@ class Conditions:
         return (self.shifts.mT @ self.shifts).mean(0)
 
     @cached_property
-    def _discriminant(self) -> tuple[Tensor, Tensor]:
-        """With one covariance for all labels, the log-likelihood is linear: its weights (D, labels) and offsets."""
+    def _mixture(self) -> tuple[Tensor, Tensor]:
+        """The labels' means, and the roots of two covariances: of footage like the training's, and of disturbed."""
         ridge = 0.15 + (25 / (float((self.counts - 1).sum()) + 5)) ** 2
         eye, middle = torch.eye(len(self.scatter), dtype=torch.float64), self.means.mean(0)
         scatter = self.scatter + (ridge * self.scatter.diag().mean() + _LEAST_SCATTER**2) * eye
@@ -77,16 +77,17 @@ class Conditions:
             torch.cholesky_solve((mean - middle)[:, None], torch.linalg.cholesky(between + scatter / count))
             for mean, count in zip(self.means, self.counts, strict=True)
         ]
-        offsets = between @ torch.cat(pulls, 1)
         # Adding 1 throughout frees the overall level.
-        weights = torch.cholesky_solve(offsets, torch.linalg.cholesky(scatter + _NUISANCE * self._nuisance + 1))
-        return weights, -((middle[:, None] + offsets / 2) * weights).sum(0)
+        roots = torch.linalg.cholesky(torch.stack([scatter, scatter + _NUISANCE * self._nuisance]) + 1)
+        return middle + (between @ torch.cat(pulls, 1)).T, roots
 
     def log_likelihoods(self, spectra: Tensor, seconds: float) -> Tensor:
         """(n, labels), up to a constant, of spectra that are each the mean over so many seconds."""
-        weights, offsets = self._discriminant
+        means, roots = self._mixture
+        ours, theirs = (torch.linalg.solve_triangular(roots, part.T, upper=False).mT for part in (spectra, means))
+        volumes = roots.diagonal(0, 1, 2).log().sum(1)[:, None, None]
         sharpness = (1 + _LASTING) / (min(1, self.span / seconds) + _LASTING)
-        return (spectra @ weights + offsets) * sharpness / self.temperature
+        return (-torch.cdist(ours, theirs).square() / 2 - volumes).logsumexp(0) * sharpness / self.temperature
 
     def novelties(self, spectra: Tensor, seconds: float, label: int) -> Tensor:
         """(n,): each one's distance from that label, where 1 is as far as the label's own footage may stray."""

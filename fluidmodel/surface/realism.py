@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
@@ -11,6 +12,12 @@ from fluidmodel.core.devices import Seed, cpu_generator
 _PATCH = (3, 7, 7)
 _DIRECTIONS = 64
 _TILE = 32
+_CHUNK = 2048  # patches, which then stay in the cache
+
+
+def _sorted(rows: Tensor) -> Tensor:
+    """On a CPU, NumPy's vector sort is over ten times as fast as torch's."""
+    return torch.from_numpy(np.sort(rows.numpy())) if rows.is_cpu else rows.sort(1).values
 
 
 def patch_distance(frames: Tensor, reference: Tensor, variance: Tensor, seed: Seed = 0, count: int = 30_000) -> float:
@@ -27,15 +34,18 @@ def patch_distance(frames: Tensor, reference: Tensor, variance: Tensor, seed: Se
             frames, reference, variance = (avg_pool2d(part, 2) for part in (frames, reference, variance[None]))
             variance = variance[0]
         weights = variance[3:-3, 3:-3].cpu() + 1e-20
-        places = torch.multinomial(weights.flatten(), count, True, generator=generator).to(device)[:, None, None, None]
-        rows, columns = places // weights.shape[1] + down[:, None], places % weights.shape[1] + across
+        places = torch.multinomial(weights.flatten(), count, True, generator=generator).to(device)
+        area, width = variance.numel(), variance.shape[1]
+        corners = places // weights.shape[1] * width + places % weights.shape[1]
+        offsets = (length[:, None, None] * area + down[:, None] * width + across).flatten()
         directions = torch.randn(len(length) * len(down) * len(across), _DIRECTIONS, generator=generator).to(device)
         directions -= directions.mean(0)
         projections = []
         for clip in (frames, reference):
-            times = torch.randint(len(clip) - 2, (count, 1, 1, 1), generator=generator).to(device)
-            patches = clip[times + length[:, None, None], rows, columns].flatten(1)
-            projections.append((directions.T @ patches.T).sort(1).values)
+            times = torch.randint(len(clip) - 2, (count,), generator=generator).to(device)
+            parts = (times * area + corners).split(_CHUNK)
+            along = torch.cat([directions.T @ clip.take(part[:, None] + offsets).T for part in parts], 1)
+            projections.append(_sorted(along))
         ours, theirs = projections
         distances.append(float(((ours - theirs).abs().mean(1) / theirs.std(1).clamp_min(1e-6)).mean()))
         if min(variance.shape) < 2 * _PATCH[1]:
