@@ -181,8 +181,8 @@ def speed(cache, scratch, seed):
             compress(path, fm.read_video(long, start=20 * number, seconds=20, gray=True).frames[:, 0].numpy(), 30)
         elif not path.exists():
             shutil.copy(clips / f"clip{number % 30}.mp4", path)
-    if not (model := cache / "model.pt").exists():
-        fm.SurfaceModel(steps=300, detail=False).fit(fm.read_video(long, seconds=20, width=320, gray=True)).save(model)
+    if not (model := cache / "model.pt").exists():  # how well it is trained does not change its speed
+        fm.SurfaceModel(steps=0, detail=False).fit(fm.read_video(long, seconds=20, width=320, gray=True)).save(model)
     camera = "camera.height=20", "camera.tilt=24", "camera.heading=0", "camera.field_of_view=50"
     jobs = {
         "one video of 10 minutes at 30 fps": (long, 600, ()),

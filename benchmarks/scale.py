@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -44,37 +46,35 @@ def pca(cache, scratch):
 
     def incremental(count):
         peer = IncrementalPCA(count)
-        for start in range(0, TENTH, 100):  # of batches of 100, 200 and 400, the fastest
+        for start in range(0, TENTH, 100):
             peer.partial_fit(frames[start : start + 100].flatten(1).float().numpy())
         return torch.from_numpy(peer.components_)
 
     header("components", "method", "frames", "seconds", "extra MB", "distance", "variance missed")
-    for count in (3, 50):
-        jobs = {
-            ("`IncrementalPCA`, decoding left out", TENTH): incremental,
-            ("`fm.PCA`", TENTH): lambda count: fm.PCA(count).fit(tenth).components,
-            ("`fm.PCA`", WHOLE): lambda count: fm.PCA(count).fit(whole).components,
-        }
-        for (name, length), fit in jobs.items():
-            took, extra, found = timed(lambda fit=fit, count=count: fit(count))
-            errors = "", ""
-            if length == TENTH:
-                along = torch.cat([part.flatten(1).float() @ found.float().T / 255 for part in frames.split(64)])
-                missed = 1 - along.double().var(0).sum() / exact.eigenvalues[:count].sum()
-                errors = f"{fm.subspace_distance(found, exact.components[:count]):.0e}", f"{missed:.0e}"
-            row(count, name, length, f"{took:.0f}", f"{extra:.0f}", *errors)
+    jobs = {
+        (3, "`IncrementalPCA`, decoding left out", TENTH): incremental,
+        (3, "`fm.PCA`", TENTH): lambda count: fm.PCA(count).fit(tenth).components,
+        (3, "`fm.PCA`", WHOLE): lambda count: fm.PCA(count).fit(whole).components,
+    }
+    for (count, name, length), fit in jobs.items():
+        took, extra, found = timed(lambda fit=fit, count=count: fit(count))
+        errors = "", ""
+        if length == TENTH:
+            along = torch.cat([part.flatten(1).float() @ found.float().T / 255 for part in frames.split(64)])
+            missed = 1 - along.double().var(0).sum() / exact.eigenvalues[:count].sum()
+            errors = f"{fm.subspace_distance(found, exact.components[:count]):.0e}", f"{missed:.0e}"
+        row(count, name, length, f"{took:.0f}", f"{extra:.0f}", *errors)
 
 
 def train(cache, scratch):
     header("`train`, 37,984 frames of 640 × 360 in colour", "seconds", "peak MB")
-    for index, keys in enumerate(
-        (["reducer=pca"], ["reducer=diffusion", "width=640"], ["experiment=amorim", "reducer=diffusion", "width=640"])
-    ):
+    for index, keys in enumerate((["reducer=pca"], ["reducer=diffusion", "width=640", "surface.steps=150"])):
         took, peak = process(*FLUIDMODEL, "train", f"video={video(cache, 640)}", *keys, f"output_dir={scratch}/{index}")
         row(f"`{' '.join(keys)}`", f"{took:.0f}", f"{peak:.0f}")
 
 
 def growth(cache, scratch):
+    """Two commands run at a time, on one thread each, so only the ratios of the times mean much."""
     mask = Image.new("L", (32, 18))
     mask.paste(255, (4, 4, 10, 8))
     mask.save(scratch / "mask.png")
@@ -95,18 +95,25 @@ def growth(cache, scratch):
         (160, "train_recognizer data={labels}"),
         (160, "monitor video={video} settle=0"),
     ]
-    header("command", "width", "seconds", "ratio", "peak MB", "ratio")
-    for index, (width, line) in enumerate(jobs):
-        results = []
+
+    def measure(index):
+        (width, line), results = jobs[index], []
         for count in (TENTH, WHOLE):
             path, labels = video(cache, width, count), scratch / f"labels{count}"
             if "{labels}" in line:
                 (labels / "sea").mkdir(parents=True)
                 shutil.copy(path, labels / "sea")
             keys = (key.format(video=path, seconds=count / FPS, labels=labels) for key in line.split())
-            results.append(process(*FLUIDMODEL, *keys, f"output_dir={scratch}/{index}-{count}"))
+            output = f"output_dir={scratch}/{index}-{count}"
+            results.append(process("env", "OMP_NUM_THREADS=1", *FLUIDMODEL, *keys, output))
         cells = [(f"{a:.0f}, {b:.0f}", f"{b / a:.2f}") for a, b in zip(*results, strict=True)]
         row(f"`{line.split()[0]}{' reducer=diffusion' * ('diffusion' in line)}`", width, *cells[0], *cells[1])
+
+    for width, count in product((32, 160), (TENTH, WHOLE)):
+        video(cache, width, count)
+    header("command", "width", "seconds", "ratio", "peak MB", "ratio")
+    with ThreadPoolExecutor(2) as pool:  # the first job's model is ready before the fourth begins
+        list(pool.map(measure, range(len(jobs))))
 
 
 def landmarks(cache, scratch):

@@ -38,7 +38,12 @@ def sparse(path, header, size):
         file.truncate(size)
 
 
-def test_commands_refuse_large_headers_without_importing_torch():
+def gap(sea):
+    encode(Path("gap.mkv"), sea.frames[:9, 0].numpy(), codec="ffv1", pix_fmt="gray", stamps=[*range(8), 10**8])
+
+
+def test_commands_refuse_large_headers_without_importing_torch(sea):
+    gap(sea)
     png_header("wide.png", 16000, 16000)
     png_header("vast.png", 100_000, 100_000)
     Path("wide.y4m").write_bytes(b"YUV4MPEG2 W16000 H16000 F30:1 C420\nFRAME\n" + bytes(999))
@@ -55,6 +60,8 @@ def test_commands_refuse_large_headers_without_importing_torch():
         "train_prior data=wide.flo": "past the limit",
         "denoise input=long.foe prior=long.foe": "past the limit of 16 MB",
         "simulate model=packed.pt": "claims 8,388,608 bytes",
+        "measure video=gap.mkv": "past the limit of 10,000,000",
+        "train width=20000": "past the limit of 16384",
         "train video=missing.mp4": "does not exist",
         "train widht=3": "Did you mean 'width'",
     }
@@ -74,7 +81,7 @@ for case in sys.argv[1:]:
 
 
 def test_too_many_frames_are_refused(sea, model):
-    encode(Path("gap.mkv"), sea.frames[:9, 0].numpy(), codec="ffv1", pix_fmt="gray", stamps=[*range(8), 10**8])
+    gap(sea)
     model.save("m.pt")
     with pytest.raises(fm.FluidModelError, match="past the limit of 10,000,000"):
         fm.open_video("gap.mkv")

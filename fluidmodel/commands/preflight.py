@@ -1,4 +1,4 @@
-"""What can be said of a command's input files before torch is imported, which takes over a second."""
+"""What can be said of a command's input files before torch is imported, which takes seconds."""
 
 from pathlib import Path
 from typing import Any
@@ -6,10 +6,26 @@ from zipfile import BadZipFile
 
 from fluidmodel.commands.overrides import DATABASE, INPUT_KEYS
 from fluidmodel.core.files import existing_path, full_path
-from fluidmodel.core.limits import PastLimit, check_archive, check_foe, flo_size
+from fluidmodel.core.limits import MAX_FRAMES, PastLimit, check_archive, check_foe, check_frames, check_width, flo_size
 
 
-def _check_header(key: str, path: Path) -> None:
+def _check_footage(path: Path, settings: Any) -> None:
+    from fluidmodel.media.timeline import open_container, read_timeline, stated_seconds
+
+    container, stream = open_container(path)
+    with container:
+        seconds, fps = stated_seconds(container, stream), stream.average_rate or 1000
+
+    def frames(seconds: float, fps: float) -> float:
+        wanted = getattr(settings, "seconds", None) or seconds
+        return min(wanted, seconds - getattr(settings, "start", 0)) * (getattr(settings, "fps", None) or fps)
+
+    if hasattr(settings, "start") and frames(seconds, float(fps)) > MAX_FRAMES:  # a header's rate is often wrong
+        timeline = read_timeline(path)
+        check_frames(path, frames(timeline.seconds, timeline.fps))
+
+
+def _check_header(key: str, path: Path, settings: Any) -> None:
     suffix = path.suffix.lower()
     if suffix == ".flo":
         flo_size(path)
@@ -18,13 +34,12 @@ def _check_header(key: str, path: Path) -> None:
     elif key in ("model", "resume", "recognizer", "prior"):
         check_archive(path)
     elif key != "control_points":
-        from fluidmodel.media.timeline import open_container
-
-        open_container(path)[0].close()
+        _check_footage(path, settings)
 
 
 def check_inputs(settings: Any) -> None:
     """Any fault but a missing file or a limit is left to the command, which knows better what it wanted."""
+    check_width(getattr(settings, "width", None) or 0)
     for key in (*INPUT_KEYS, "prior"):
         value = getattr(settings, key, None)
         for name in (str(item) for item in (value if isinstance(value, list) else [value]) if item is not None):
@@ -33,7 +48,7 @@ def check_inputs(settings: Any) -> None:
             path = full_path(name) if key == "prior" else existing_path(name)
             try:
                 if path.is_file():
-                    _check_header(key, path)
+                    _check_header(key, path, settings)
             except (ValueError, OSError, BadZipFile, NotImplementedError) as error:
                 if isinstance(error, PastLimit):
                     raise

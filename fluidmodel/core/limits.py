@@ -7,6 +7,7 @@ from pathlib import Path
 from fluidmodel.core.errors import FluidModelError
 
 MAX_PIXELS = 2**27  # four 8K pictures
+MAX_WIDTH = 16384
 MAX_FRAMES = 10**7  # 92 hours at 30 a second
 MAX_CHECKPOINT_BYTES = 16 * 10**9
 MAX_FOE_BYTES = 2**24
@@ -20,6 +21,11 @@ class PastLimit(FluidModelError):
 def check_pixels(name: object, width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise PastLimit(f"{name} is {width} × {height}, past the limit of {MAX_PIXELS:,} pixels. Shrink or crop it.")
+
+
+def check_width(width: int) -> None:
+    if width > MAX_WIDTH:
+        raise PastLimit(f"width={width} is past the limit of {MAX_WIDTH} pixels. Lower it.")
 
 
 def check_frames(name: object, count: float) -> None:

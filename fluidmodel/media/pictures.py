@@ -9,9 +9,8 @@ from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 
 from fluidmodel.core.errors import FluidModelError, check_count
 from fluidmodel.core.framing import Framing
-from fluidmodel.core.limits import check_pixels
+from fluidmodel.core.limits import check_pixels, check_width
 
-MAX_WIDTH = 16384
 _AREA = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
@@ -53,8 +52,7 @@ def choose_framing(source: tuple[int, int], crop: Sequence[int] | None, width: i
         )
     width = across if width is None else width
     check_count("width", width)
-    if width > MAX_WIDTH:
-        raise FluidModelError(f"width={width} is past the limit of {MAX_WIDTH} pixels. Lower it.")
+    check_width(width)
     framing = Framing(source, (left, top, across, down), (across, down), bool(gray)).at_width(int(width))
     check_pixels(f"At width={width} the picture", *framing.size)
     return framing

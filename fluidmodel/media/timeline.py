@@ -78,7 +78,7 @@ def _frame_rate(times: np.ndarray, stream: VideoStream) -> float:
     return next((rate for rate in stated if abs(rate / measured - 1) <= tolerance), measured)
 
 
-def _stated_seconds(container: InputContainer, stream: VideoStream) -> float:
+def stated_seconds(container: InputContainer, stream: VideoStream) -> float:
     if container.format.name == "avi":  # FFmpeg shortens the duration of a cut AVI, but keeps its frame count
         return float(stream.frames * (stream.time_base or 0))
     return (container.duration or 0) / av.time_base
@@ -113,7 +113,7 @@ def read_timeline(path: Path) -> Timeline:
         if len(times) < len(stamps) / 2:
             raise FluidModelError(f"{path} has no timestamps. Put it in an MP4 or MKV container at its true rate.")
         fps = _frame_rate(times, stream)
-        broken |= _stated_seconds(container, stream) - (end - begin) > max(2.5 / fps, 0.1)
+        broken |= stated_seconds(container, stream) - (end - begin) > max(2.5 / fps, 0.1)
         broken |= container.format.name == "mpegts" and _ends_inside_packet(path)
     regular = bool(np.abs((times - times[0]) * fps - np.arange(len(times))).max() < 0.5)
     ordered = bool(np.diff(stamps).min(initial=0) > -max(1, 32 / fps))  # a codec reorders a few frames
