@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -168,7 +168,8 @@ def watched(source, output, *keys):
         time.sleep(0.2)
         if (output / "windows.csv").exists() and process.poll() is None:
             count = (output / "windows.csv").read_bytes().count(b"\n") - 1
-            memory += [status_megabytes("VmHWM", process.pid)] * (count - len(memory))
+            with suppress(OSError, TypeError):  # it has just ended
+                memory += [status_megabytes("VmHWM", process.pid)] * (count - len(memory))
     return time.perf_counter() - began, memory
 
 

@@ -1,6 +1,7 @@
 """`optical_flow` and `video_flow`."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
@@ -29,6 +30,13 @@ class Flow(NamedTuple):
     confidence: Tensor
 
 
+@cache
+@torch.inference_mode(False)
+def _shipped(name: str) -> FieldOfExperts:
+    """Loading it would be a good part of the time for a small pair."""
+    return as_prior(name)
+
+
 def _chosen(preset: str | None, prior: Prior | None, changes: dict[str, Any]) -> tuple[Settings, FieldOfExperts | None]:
     """Either of a preset and a prior implies the other. A prior that saw no solver is of the published kind."""
     field = None if prior is None else as_prior(prior)
@@ -40,7 +48,7 @@ def _chosen(preset: str | None, prior: Prior | None, changes: dict[str, Any]) ->
         raise FluidModelError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}.")
     settings = PRESETS[name].changed(**changes)
     if settings.spatial == "experts":
-        return settings, field or as_prior(PRIORS.get(name, "rigid"))
+        return settings, field or _shipped(PRIORS.get(name, "rigid"))
     if field is not None:
         raise FluidModelError(f"A prior is not used with preset={name} and spatial={settings.spatial}. Leave one out.")
     return settings, None

@@ -12,6 +12,7 @@ from fluidmodel.surface.tracker import forecast_view
 from fluidmodel.surface.view import View
 
 SPREAD_GAIN = 4  # a picture of a std shows a quarter of the range as white
+_PATH_FRAMES = 3000  # a longer path is only a tangle
 
 
 def show_state(run: Run, model: SurfaceModel) -> None:
@@ -21,7 +22,8 @@ def show_state(run: Run, model: SurfaceModel) -> None:
         "Variance in pixels": {"variance": ranked(state.variances())},
     }
     run.picture("spectrum", line_plots(panels, "coordinate", log=True))
-    paths = {"Training frames": state.embedding, "A sampled path": model.sample_state(len(state.embedding))}
+    real = state.embedding[:_PATH_FRAMES]
+    paths = {"Training frames": real, "A sampled path": model.sample_state(len(real))}
     run.picture("embedding", embedding_plots(paths, model.fps))
 
 

@@ -16,7 +16,7 @@ from fluidmodel.surface.view import View
 
 LEAST_FRAMES = 120
 LEAST_SIDE = 16
-_PIXEL_BYTES, _JUDGED_BYTES, _FRAME_BYTES = 5000, 1800, 2000  # measured at 640 × 360 and 1280 × 720
+_PIXEL_BYTES, _JUDGED_BYTES, _FRAME_BYTES = 5000, 2400, 2000  # to match the peak at 640 × 360 in colour
 
 
 def _listed(frames: Any) -> list[Any]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fluidmodel.core.frames import in_blocks, luma, to_float
+from fluidmodel.core.frames import luma, to_float
+from fluidmodel.core.streams import FrameStream
 from fluidmodel.surface.forecaster import Z90
 from fluidmodel.surface.network import LAGS
 from fluidmodel.surface.realism import Checks, check_simulation, patch_distance
@@ -53,7 +54,7 @@ def score_realism(view: View, simulated: Tensor, training: Tensor, held_out: Ten
     """Judged on brightness."""
 
     def anomalies(frames: Tensor) -> Tensor:
-        return torch.cat([luma(view.scene.anomalies(block))[:, 0] for block in in_blocks(frames)])
+        return FrameStream.of(frames).read(lambda block: luma(view.scene.anomalies(block))[:, 0])
 
     ours, seen, unseen = map(anomalies, (simulated, training, held_out))
     variance = seen.var(0)
