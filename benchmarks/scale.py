@@ -117,16 +117,15 @@ def growth(cache, scratch):
 
 
 def landmarks(cache, scratch):
-    """8,000 frames, none blended: the most that the dense map takes."""
-    header("footage", "landmarks", "seconds", "extra MB", "distance to the dense map: 3, 10, 50 coordinates")
+    """6,000 frames, none blended."""
+    header("footage", "landmarks", "distance to the dense map: 3, 10, 50 coordinates")
     for fps in (30, 5):
-        frames = fm.synthetic_sea(8000 / fps, fps=fps, width=96, gray=True, seed=11).frames
-        dense = None
-        for count in (8000, 4096, 1000):
-            took, extra, found = timed(lambda x=frames, n=count: fm.DiffusionMap(landmarks=n).fit(x).embedding.T)
-            dense = found if dense is None else dense
+        frames = fm.synthetic_sea(6000 / fps, fps=fps, width=96, gray=True, seed=11).frames
+        dense = fm.DiffusionMap(landmarks=6000).fit(frames).embedding.T
+        for count in (4096, 1000):
+            found = fm.DiffusionMap(landmarks=count).fit(frames).embedding.T
             distances = ", ".join(f"{fm.subspace_distance(found[:q], dense[:q]):.0e}" for q in (3, 10, 50))
-            row(f"{fps} frames a second", count, f"{took:.0f}", f"{extra:.0f}", distances * (count < 8000))
+            row(f"{fps} frames a second", count, distances)
 
 
 def workers(cache, scratch):
