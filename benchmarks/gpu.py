@@ -5,7 +5,9 @@ From the checkout's root: PYTHONPATH=. python benchmarks/gpu.py. With `--device 
 
 import argparse
 import copy
+import math
 import sys
+import traceback
 from itertools import chain
 
 import torch
@@ -191,15 +193,19 @@ def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--device", default="cuda", type=torch.device)
     arguments.add_argument("--width", default=640, type=int)
+    parts = {"surface": surface_paths, "priors": prior_paths, "flow": flow_paths, "sea": sea_paths}
+    arguments.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
     options = arguments.parse_args()
     print(torch.cuda.get_device_name(options.device) if options.device.type == "cuda" else "CPU", torch.__version__)
     header("path", "seconds", "error", "check")
     failures = 0
-    for name, call, error_of, allowed in chain(
-        *(f(options.device, options.width) for f in (surface_paths, prior_paths, flow_paths, sea_paths))
-    ):
-        took, result = seconds(call, 1 if name.startswith("fit") else 3)
-        error = error_of(result)
+    for name, call, error_of, allowed in chain(*(parts[part](options.device, options.width) for part in options.parts)):
+        try:
+            took, result = seconds(call, 1 if name.startswith("fit") else 3)
+            error = error_of(result)
+        except Exception:  # the other paths are still worth their check
+            traceback.print_exc()
+            took = error = math.nan
         failures += not error <= allowed
         row(name, f"{took:.4f}", f"{error:.1e}", "ok" if error <= allowed else "FAILED")
     sys.exit(1 if failures else 0)

@@ -49,7 +49,7 @@ def is_drift(scene: Scene, modes: Modes, frequency: float) -> bool:
     if match < 0.35 * overlap * float(water.float().mean()) ** 0.5:
         return False
     # Foam keeps its detail too, but falls behind the waves. The pattern's shift must match the peak's phase.
-    fields = modes.levels[0].fields[round(frequency * modes.seconds)]
+    fields = modes.levels[0].fields(round(frequency * modes.seconds))
     moved = fields.roll(shift.neg().tolist(), (0, 1)) * cmath.exp(-2j * math.pi * frequency * lag / scene.clip.fps)
     return float((moved * fields.conj()).real.sum() / (moved.abs() * fields.abs()).sum()) > 0.5
 

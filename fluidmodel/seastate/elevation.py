@@ -30,7 +30,7 @@ def _skew(modes: Modes, peak: float) -> float:
     """Of the brightness summed over time, in standard errors. Linear waves have none, under any shading."""
     level, frequencies = modes.levels[0], modes.frequencies
     kept = ((frequencies > 0.7 * peak) & (frequencies < 3.5 * peak))[:, None]
-    fields = level.fields.flatten(1)[:, level.water.flatten().nonzero()[:: 1 + int(level.water.sum()) // 1024, 0]]
+    fields = level.fields(slice(None), level.water.flatten().nonzero()[:: 1 + int(level.water.sum()) // 1024, 0])
     series = torch.fft.irfft((1j * fields / frequencies[:, None]).where(kept, 0).conj(), dim=0)
     cubes = (series / series.std(0).clamp_min(1e-20)).pow(3).mean(1)
     parts = torch.stack([part.mean() for part in cubes.tensor_split(12)])
@@ -76,7 +76,7 @@ class Elevation:
         for level in reversed(modes.levels):
             own = left & (cells >= (_LEAST_CELLS * level.scale if level.scale > 1 else 2))
             if own.any() and (level.scale == 1 or level.water.sum() > 100):
-                self.parts.append(_Part(Level(level.fields[own], level.water, level.scale), frequencies[own]))
+                self.parts.append(_Part(replace(level, stored=level.stored[own]), frequencies[own]))
                 left &= ~own
 
     def _prior(self, frequencies: Tensor, east: Tensor, north: Tensor) -> Tensor:
@@ -110,7 +110,7 @@ class Elevation:
         contrast = self.directions.contrast(1.25 * float(frequencies.mean()), torch.atan2(light[1], light[0]))
         typical = contrast[level.water].mean()
         shading, water = pad(-light * level.water * typical / contrast, margins), pad(level.water, margins)
-        brightness, slopes = pad(level.fields[bins], margins), 1j * vectors
+        brightness, slopes = pad(level.fields(bins), margins), 1j * vectors
         lit = prior * torch.tensordot(light[:, level.water].mean(1), vectors, 1).square()
         noise = _NOISE * lit.mean((1, 2), keepdim=True) * level.water.sum() ** 0.5
 

@@ -137,7 +137,7 @@ def sea_state(
 
     state = _first_look(scene, water, scaled=knowns.scaled)
     foam, ground = _foam(state, scene), scene.ground
-    scene = scene.shrunk(PIXELS)
+    scene = scene.shrunk(PIXELS if knowns.scaled else 1)  # from here on, only the flow looks at the pictures
     usable = scene.water.any() and ground.water.sum() >= LEAST_CELLS and len(scene.video) >= _LEAST_PICTURES
     wanted = knowns.scaled or not scene.moving  # from a moving camera, only the flow needs the waves
     modes = decompose(scene.video, ground, scene.clip.fps) if usable and wanted else None

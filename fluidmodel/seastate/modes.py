@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,9 +29,21 @@ def _halved(fields: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Level:
-    fields: Tensor  # (F, h, w) complex: a wave that travels along k is exp(i·k·x). 0 off the water.
+    """A wave that travels along k is exp(i·k·x) in its fields, which are 0 off the water."""
+
+    stored: Tensor  # (F, h, w, 2). A whole clip's are in float16, since they are most of a long clip's memory.
     water: Tensor  # (h, w)
     scale: int  # how many of the ground's cells span one of these
+
+    def fields(self, bins: Any, cells: Tensor | slice | None = None) -> Tensor:
+        """Complex: (bins, h, w), or (bins, ...) at some of the flattened cells."""
+        chosen = self.stored[bins] if cells is None else self.stored[bins].flatten(1, 2)[:, cells]
+        return torch.view_as_complex(chosen.float())
+
+    def runs(self) -> list[slice]:
+        """All the bins, few enough at a time to work on."""
+        step = 1 + _CHUNK_VALUES // 2 // self.water.numel()
+        return [slice(start, start + step) for start in range(0, len(self.stored), step)]
 
 
 @dataclass(frozen=True)
@@ -71,9 +84,9 @@ def _bands(count: int, seconds: float) -> list[slice]:
     return [slice(*pair) for pair in pairwise(edges)]
 
 
-def _contrast(fields: Tensor, water: Tensor, bands: list[slice]) -> Tensor:
+def _contrast(level: Level, bands: list[slice]) -> Tensor:
     """How strongly each cell shows the waves near each band's frequency. It varies with the view and with foam."""
-    power = torch.stack([torch.view_as_real(fields[band]).norm(dim=0).square().sum(2) for band in bands])
+    power, water = torch.stack([level.stored[band].float().square_().sum(0).sum(2) for band in bands]), level.water
     starts = power.new_tensor([band.start for band in bands])
     near = torch.exp(-2 * (starts[:, None] / starts).log().square())
     power = torch.tensordot(near / (near @ power[:, water].mean(1))[:, None].clamp_min(1e-20), power, 1)
@@ -82,28 +95,28 @@ def _contrast(fields: Tensor, water: Tensor, bands: list[slice]) -> Tensor:
 
 
 def coarser(level: Level) -> Level:
-    cover, step = _halved(level.water.float()), 1 + _CHUNK_VALUES // level.water.numel()
-    fields, water = level.fields.new_empty(len(level.fields), *cover.shape), cover > 0.7
-    for fine, coarse in zip(level.fields.split(step), fields.split(step), strict=True):
-        torch.mul(_halved(fine), water / cover.clamp_min(0.7), out=coarse)
-    return Level(fields, water, 2 * level.scale)
+    cover = _halved(level.water.float())
+    stored, water = level.stored.new_empty(len(level.stored), *cover.shape, 2), cover > 0.7
+    for bins in level.runs():
+        stored[bins] = torch.view_as_real(_halved(level.fields(bins)).mul_(water / cover.clamp_min(0.7)))
+    return Level(stored, water, 2 * level.scale)
 
 
 def decompose(video: Tensor, ground: Ground, fps: float) -> Modes:
     """Of a rectified clip, (T, h, w)."""
     water, seconds = ground.water, len(video) / fps
     count = min(len(video) // 2 + 1, max(5, math.ceil(_HIGHEST * seconds)), _MOST_VALUES // water.numel())
-    fields = torch.empty(count, *water.shape, dtype=torch.complex64, device=video.device)
-    step = 1 + _CHUNK_VALUES // len(video)
-    for series, part in zip(video.flatten(1).split(step, 1), fields.flatten(1).split(step, 1), strict=True):
-        part.copy_(_transform(series.T.contiguous().float(), count))
-    bands = _bands(len(fields), seconds)
-    contrast = _contrast(fields.mul_(water), water, bands)
+    stored = torch.empty(count, *water.shape, 2, dtype=torch.float16, device=video.device)
+    for start in range(0, water.numel(), step := 1 + _CHUNK_VALUES // len(video)):
+        cells = slice(start, start + step)
+        fields = _transform(video.flatten(1)[:, cells].T.contiguous().float(), count) * water.flatten()[cells]
+        stored.flatten(1, 2)[:, cells] = torch.view_as_real(fields)
+    levels, bands = [Level(stored, water, 1)], _bands(count, seconds)
+    contrast = _contrast(levels[0], bands)
     for index, band in enumerate(bands):
         first, last = index == 0, index == len(bands) - 1
-        fields[None if first else band.start : None if last else band.stop].div_(contrast[index])
-    power = torch.view_as_real(fields).flatten(1).norm(dim=1).square() / water.sum()
-    levels = [Level(fields, water, 1)]
+        stored[None if first else band.start : None if last else band.stop].div_(contrast[index, ..., None])
+    power = torch.cat([stored[bins].float().square_().sum((1, 2, 3)) for bins in levels[0].runs()]) / water.sum()
     while max(levels[-1].water.shape) > 12 and (level := coarser(levels[-1])).water.sum() >= 16:
         levels.append(level)
     return Modes(levels, seconds, ground, bands, power, contrast)
@@ -119,7 +132,7 @@ class Tiles:
 
     def read(self, level: Level, bins: slice, chosen: Tensor | slice = slice(None)) -> Tensor:
         """(N, bins, side²), not masked."""
-        return level.fields[bins].flatten(1)[:, self.index[chosen]].transpose(0, 1)
+        return level.fields(bins, self.index[chosen]).transpose(0, 1)
 
     def values(self, picture: Tensor, chosen: Tensor | slice = slice(None)) -> Tensor:
         """An (h, w) map of the ground at each cell, (N, side²)."""

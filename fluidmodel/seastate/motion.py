@@ -166,7 +166,7 @@ def describe(piece: Piece, aspect: Aspect) -> Tensor:
     phases = 2 * math.pi * frequencies[:, None] * torch.arange(length, device=device) / piece.fps
     basis = torch.cat([phases.cos(), phases.sin()]) * sine_window(length, device) ** 0.7 / length
     members = torch.block_diag(*(basis.new_full((1, len(band)), 1 / len(band)) for band in bands))
-    water = Level(piece.water[None].float(), piece.water, 1)
+    water = Level(basis.new_empty(0, *piece.water.shape, 2), piece.water, 1)
     layouts = [lay_tiles(level, _SIDE, _MOST_TILES) for level in (water, coarser(water))]
     windows = [tile_windows(tiles, _SIDE, 1.0) for tiles in layouts]
 
@@ -176,9 +176,9 @@ def describe(piece: Piece, aspect: Aspect) -> Tensor:
         variance = smoothed(changes.square().mean(1, keepdim=True), 5.0)
         typical = variance.square().sum((2, 3), keepdim=True) / (variance.sum((2, 3), keepdim=True) + 1e-30)
         raised = variance + _QUIET * typical + 1e-12
-        fields = torch.complex(*(basis @ contrast(changes, raised).flatten(2)).chunk(2, 1))
+        fields = torch.stack((basis @ contrast(changes, raised).flatten(2)).chunk(2, 1), 3)
         moving, parts = (variance / raised)[:, 0].movedim(0, 2), []
-        fine = replace(water, fields=fields.view(-1, *piece.water.shape))
+        fine = replace(water, stored=fields.view(-1, *piece.water.shape, 2))
         for level, tiles, window, edges in zip((fine, coarser(fine)), layouts, windows, _RINGS, strict=True):
             spectra = torch.fft.fft2(tiles.read(level, slice(None)).unflatten(2, (_SIDE, _SIDE)) * window)
             power = spectra.real.square().addcmul_(spectra.imag, spectra.imag)

@@ -1,6 +1,7 @@
 """The frequency spectrum of the waves, and its peak."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -14,7 +15,7 @@ LONGEST, SHORTEST = 25.0, 1.0  # s
 LEAST_WAVES = 3
 _MARGIN = 1.2  # the search reaches this far past those periods
 _LEAST_TRAVEL = 0.1  # radians of phase from cell to cell, on some level
-_CHUNK_VALUES = 2**19
+_ROWS = 128  # of a matrix over all pairs of frequencies, at a time
 # (γ, how many times narrower): from a wind sea, through JONSWAP's mean, to the one period of a wave tank.
 _SHAPES = {
     (1, 1): 0.12,
@@ -58,7 +59,7 @@ class Spectrum:
 def _travelling(level: Level) -> tuple[Tensor, Tensor]:
     """For each frequency, the power that travels × the sine of its phase step from cell to cell; and all the power."""
     parts, block = [], max(4, 32 // level.scale)
-    for fields in level.fields.split(1 + _CHUNK_VALUES // level.water.numel()):
+    for fields in map(level.fields, level.runs()):
         corner = fields[:, 1:, 1:]
         steps = [
             corner.imag * other.real - corner.real * other.imag for other in (fields[:, 1:, :-1], fields[:, :-1, 1:])
@@ -71,18 +72,30 @@ def _travelling(level: Level) -> tuple[Tensor, Tensor]:
     return travelling, power
 
 
-def _near(count: int, width: float) -> Tensor:
-    """(F, F) weights that average over about `width` of each frequency."""
-    logs = torch.arange(count, dtype=torch.float64).clamp_min(1e-3).log()
-    return ((logs[:, None] - logs) / width).square().div(-2).softmax(1)
+def _averaged(values: Tensor, width: float, power: int = 1) -> Tensor:
+    """(..., F), over about `width` of each frequency. With the weights to the `power` 2, variances give the mean's."""
+    logs = torch.arange(values.shape[-1], dtype=torch.float64).clamp_min(1e-3).log()
+    weights = (((part[:, None] - logs) / width).square().div(-2).softmax(1) for part in logs.split(_ROWS))
+    return torch.cat([values @ rows.pow_(power).T for rows in weights], -1)
+
+
+def _feet(power: Tensor) -> Iterator[Tensor]:
+    """For (levels, F), the quietest frequency from a third of each up to itself, for some of them at a time."""
+    number = torch.arange(power.shape[1])
+    for tops in number[:, None].split(_ROWS):
+        below = (number <= tops) & (number >= tops // 3) & (number > 0)
+        yield torch.stack([row.where(below, math.inf).argmin(1) for row in power])
 
 
 def _freedom(level: Level) -> Tensor:
     """Frequencies are independent, so their pictures are alike only if few patterns are open to them."""
-    fields = level.fields.flatten(1)[:, :: 1 + level.water.numel() // 2048]
-    fields = fields / fields.norm(dim=1, keepdim=True).clamp_min(1e-20)
-    alike = sum((fields * fields.roll(step, 0).conj()).sum(1).abs().square() for step in (-2, -1, 1, 2)) / 4
-    return 1 / (_near(len(fields), 0.2) @ torch.as_tensor(alike).double().cpu()).clamp_min(1e-3)
+    products = torch.zeros(3, len(level.stored), dtype=torch.complex128)  # with itself, and with the two before it
+    for cells in torch.arange(0, level.water.numel(), 1 + level.water.numel() // 2048).split(256):
+        fields = level.fields(slice(None), cells)
+        products += torch.stack([(fields * fields.roll(step, 0).conj()).sum(1) for step in range(3)]).cpu()
+    own = products[0].real + 1e-40
+    one, two = (products[step].abs().square() / (own * own.roll(step)) for step in (1, 2))
+    return 1 / _averaged((one + one.roll(-1) + two + two.roll(-2)) / 4, 0.2).clamp_min(1e-3)
 
 
 def _exponent(travelling: Tensor, power: Tensor, peak: int) -> float:
@@ -105,11 +118,9 @@ def find_peak(modes: Modes) -> Peak | None:
         torch.stack, zip(*((*_travelling(one), _freedom(one)) for one in levels), strict=True)
     )
     frequencies, number = modes.frequencies.double().cpu(), torch.arange(len(modes.power))
-    near = _near(len(number), 0.05)
-    own, smooth, scatter = travelling @ near.T, power @ near.T, 1 / freedom @ near.T.square()
+    (own, smooth), scatter = _averaged(torch.stack([travelling, power]), 0.05), _averaged(1 / freedom, 0.05, 2)
     coarser = own.flip(0).cumsum(0).flip(0)
-    below = (number <= number[:, None]) & (number >= number[:, None] // 3) & (number > 0)
-    place = torch.stack([row.where(below, math.inf).argmin(1) for row in coarser])
+    place = torch.cat(list(_feet(coarser)), 1)
     rise = coarser / coarser.gather(1, place)
     chance = 2.5 * (scatter + scatter.gather(1, place)).sqrt()
     clear = (rise.log() > chance.clamp(0.7, 1.6)) & ((smooth / smooth.gather(1, place)).log() > chance.clamp(0.3, 1))
@@ -137,7 +148,7 @@ def find_peak(modes: Modes) -> Peak | None:
 
 def _background(power: Tensor, frequencies: Tensor, peak: float) -> Tensor:
     """What lies under the waves: a power law from the quietest frequency below them to the quietest above."""
-    logs, levels = frequencies.clamp_min(1e-4).log(), (_near(len(power), 0.08) @ power).log()
+    logs, levels = frequencies.clamp_min(1e-4).log(), _averaged(power, 0.08).log()
     below = int(levels.where((frequencies > peak / 3) & (frequencies <= peak), math.inf).argmin())
     above = int(levels.where(frequencies >= peak, math.inf).argmin())
     slope = (levels[above] - levels[below]).clamp_max(0) / (logs[above] - logs[below]).clamp_min(0.1)
