@@ -122,12 +122,13 @@ def test_runs_in_the_same_second_get_their_own_folders(trained):
     assert [torch.equal(video, videos[0]) for video in videos] == [True, False, True]
 
 
-def test_track_converts_size_and_rate_and_reads_a_mask(trained, sea):
+@pytest.mark.parametrize("paint", [255, 1, (0, 0, 0, 255)], ids=["white", "ones", "black on a clear layer"])
+def test_track_converts_size_and_rate_and_reads_a_mask(trained, sea, paint):
     video = fm.synthetic_sea(4, fps=10, width=128, height=96, peak_period=6.0, seed=1)
     stamps = [*range(16), *range(24, 40)]
     encode(Path("large.mkv"), video.frames[stamps].permute(0, 2, 3, 1).numpy(), rate=10, stamps=stamps)
-    mask = np.zeros((48, 64), np.uint8)
-    mask[4:24, 8:28] = 255
+    mask = np.zeros((48, 64, *np.shape(paint)), np.uint8)
+    mask[4:24, 8:28] = paint
     Image.fromarray(mask).save("mask.png")
     run("track", f"model={trained}/model.pt", "video=large.mkv", "mask=mask.png", "output_dir=out")
     table = np.genfromtxt("out/track.csv", delimiter=",", names=True)

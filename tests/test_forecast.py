@@ -81,6 +81,22 @@ def test_fitting_is_seeded_and_changes_nothing_global(small, device):
     assert torch.is_inference_mode_enabled()
 
 
+def test_a_default_of_float64_changes_nothing(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def results():
+        fm.SurfaceModel(steps=0).fit(small[..., :16, :16], fps=5).save("model.pt")
+        model, frames = fm.load("model.pt"), small[:16, :, :16, :16]
+        return torch.cat([model.forecast(frames, 2).mean, model.track(frames[:3]).mean])
+
+    usual = results()
+    torch.set_default_dtype(torch.float64)
+    try:
+        torch.testing.assert_close(results(), usual)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_float32_hardware_gives_the_same_forecast(model, sea, monkeypatch):
     native = model.forecast(sea.frames, 5)
     monkeypatch.setattr("fluidmodel.surface.network.cpu_has", lambda feature: False)

@@ -6,11 +6,13 @@ from dataclasses import replace
 from itertools import repeat, zip_longest
 
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 
 from fluidmodel.commands.schemas import NewFootageConfig
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.files import existing_path
 from fluidmodel.core.framing import Framing
+from fluidmodel.media.masks import read_mask
 from fluidmodel.media.reading import VideoReader
 from fluidmodel.media.sources import IMAGE_SUFFIXES
 from fluidmodel.surface.model import SurfaceModel
@@ -74,10 +76,12 @@ def _masks(path: str | None, view: View, config: NewFootageConfig, fps: float) -
         return
     still = existing_path(path).suffix.lower() in IMAGE_SUFFIXES
     reader = VideoReader(path) if still else _open(path, config, fps)
-    reader.framing = replace(_framing(view, reader), gray=True)
+    framing = reader.framing = replace(_framing(view, reader), gray=True)
     if still:
-        image = reader.read().frames[0, 0]
-        yield from repeat(image > _HIDDEN_SHARE * image.max())  # its white may be 1
+        left, top, across, down = framing.crop
+        drawn = adaptive_avg_pool2d(read_mask(reader.path)[None].float(), framing.source[::-1])
+        shares = adaptive_avg_pool2d(drawn[:, top : top + down, left : left + across], framing.size[::-1])
+        yield from repeat(shares[0] > _HIDDEN_SHARE)
     yield from (frame[0] > _HIDDEN_SHARE * 255 for block in reader for frame in block)
     raise FluidModelError(f"The mask {path} ends before the video does. Give an image, or a video of the same length.")
 

@@ -6,7 +6,7 @@ from zipfile import BadZipFile
 
 from fluidmodel.commands.overrides import DATABASE, INPUT_KEYS
 from fluidmodel.core.files import existing_path, full_path
-from fluidmodel.core.limits import MAX_FRAMES, PastLimit, check_archive, check_foe, check_frames, check_width, flo_size
+from fluidmodel.core.limits import MAX_FRAMES, BadHeader, check_archive, check_foe, check_frames, check_width, flo_size
 
 
 def _check_footage(path: Path, settings: Any) -> None:
@@ -50,5 +50,5 @@ def check_inputs(settings: Any) -> None:
                 if path.is_file():
                     _check_header(key, path, settings)
             except (ValueError, OSError, BadZipFile, NotImplementedError) as error:
-                if isinstance(error, PastLimit):
+                if isinstance(error, BadHeader):
                     raise

@@ -23,7 +23,7 @@ def judge(
 ) -> tuple[dict[str, Any], list[str]]:
     """One view's scores and their wording. `later` holds the last 16 training frames and then the held-out ones."""
     view, views = model.views[index], len(model.views)
-    real = training.last(min(max(300, _COMPARED_BYTES // training.frame_bytes), _COMPARED_FRAMES)).read()
+    real = training.last(300, _COMPARED_FRAMES, _COMPARED_BYTES / training.frame_bytes).read()
     forecast = score_forecasts(view, later, HISTORY, LEADS, starts=24)
     realism = score_realism(view, simulated, real, later[HISTORY:], model.fps)
 

@@ -8,7 +8,7 @@ import torch
 
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.files import PathLike, atomic_write, existing_path
-from fluidmodel.core.limits import PastLimit, check_archive, check_claim
+from fluidmodel.core.limits import BadHeader, check_archive, check_claim
 
 FORMAT_VERSION = 1
 _WRITTEN_BY = {
@@ -70,7 +70,7 @@ def _read(path: Path, cure: str) -> dict[str, Any]:
                 raise zipfile.BadZipFile("wrong checksum")
         content = torch.load(path, map_location="cpu", weights_only=True)
         check_claim(path, _claimed_bytes(content, set()), path.stat().st_size)
-    except PastLimit:
+    except BadHeader:
         raise
     except Exception as error:  # the unpickler raises whatever the bytes lead it to
         raise FluidModelError(f"{path} is damaged, or is not a fluidmodel checkpoint. {cure}") from error

@@ -14,23 +14,23 @@ MAX_FOE_BYTES = 2**24
 FLO_HEADER, FLO_TAG = struct.Struct("<4sii"), b"PIEH"
 
 
-class PastLimit(FluidModelError):
-    """The input, or what its header claims, is too large."""
+class BadHeader(FluidModelError):
+    """What an input says of its size is past a limit, or is not true."""
 
 
 def check_pixels(name: object, width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
-        raise PastLimit(f"{name} is {width} × {height}, past the limit of {MAX_PIXELS:,} pixels. Shrink or crop it.")
+        raise BadHeader(f"{name} is {width} × {height}, past the limit of {MAX_PIXELS:,} pixels. Shrink or crop it.")
 
 
 def check_width(width: int) -> None:
     if width > MAX_WIDTH:
-        raise PastLimit(f"width={width} is past the limit of {MAX_WIDTH} pixels. Lower it.")
+        raise BadHeader(f"width={width} is past the limit of {MAX_WIDTH} pixels. Lower it.")
 
 
 def check_frames(name: object, count: float) -> None:
     if count > MAX_FRAMES:
-        raise PastLimit(f"{name} has {count:,.0f} frames, past the limit of {MAX_FRAMES:,}. Take fewer seconds.")
+        raise BadHeader(f"{name} has {count:,.0f} frames, past the limit of {MAX_FRAMES:,}. Take fewer seconds.")
 
 
 def flo_size(path: Path) -> tuple[int, int]:
@@ -42,7 +42,7 @@ def flo_size(path: Path) -> tuple[int, int]:
     if tag != FLO_TAG:
         raise FluidModelError(f"{path} is not a .flo file: it does not start with PIEH. Give one that is.")
     if min(width, height) < 1 or path.stat().st_size != FLO_HEADER.size + 8 * width * height:
-        raise PastLimit(
+        raise BadHeader(
             f"{path} is damaged or truncated: its {path.stat().st_size} bytes do not make the flow of "
             f"{width} × {height} that its header states. Copy it again."
         )
@@ -53,16 +53,16 @@ def flo_size(path: Path) -> tuple[int, int]:
 def check_archive(path: Path) -> None:
     """A checkpoint is a zip file that is not compressed, so its parts cannot be larger than the whole."""
     if (size := path.stat().st_size) > MAX_CHECKPOINT_BYTES:
-        raise PastLimit(f"{path} is past the limit of {MAX_CHECKPOINT_BYTES // 10**9} GB for a checkpoint.")
+        raise BadHeader(f"{path} is past the limit of {MAX_CHECKPOINT_BYTES // 10**9} GB for a checkpoint.")
     with zipfile.ZipFile(path) as archive:
         check_claim(path, sum(part.file_size for part in archive.infolist()), size)
 
 
 def check_claim(path: Path, claimed: int, size: int) -> None:
     if claimed > 8 * size + 2**20:  # tensors may share their storage
-        raise PastLimit(f"{path} is damaged: it claims {claimed:,} bytes, and has {size:,}. Copy it again.")
+        raise BadHeader(f"{path} is damaged: it claims {claimed:,} bytes, and has {size:,}. Copy it again.")
 
 
 def check_foe(path: Path) -> None:
     if path.stat().st_size > MAX_FOE_BYTES:
-        raise PastLimit(f"{path} is past the limit of {MAX_FOE_BYTES >> 20} MB for a .foe file. Give a smaller one.")
+        raise BadHeader(f"{path} is past the limit of {MAX_FOE_BYTES >> 20} MB for a .foe file. Give a smaller one.")

@@ -5,13 +5,14 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import Frames
+from fluidmodel.core.streams import Seekable
+from fluidmodel.core.video import Video
 
 _RESERVED = 800 * 10**6  # Python, torch and a few blocks of frames
 _GROUPS = Path("/sys/fs/cgroup")
@@ -49,26 +50,22 @@ def check_memory(job: str, needed: float, cure: Callable[[float], str], device: 
         )
 
 
-def narrower(width: int) -> Callable[[float], str]:
+def narrower(width: int, advice: str = "Set width={} or less.") -> Callable[[float], str]:
     """The cure for a need that grows with the picture's area."""
-    return lambda share: f"Set width={max(16, int(width * math.sqrt(share)) // 8 * 8)} or less."
+    return lambda share: advice.format(max(16, int(width * math.sqrt(share)) // 8 * 8))
 
 
 def check_work(job: str, pictures: Tensor, pixel_bytes: float) -> None:
     """For jobs that have no width= to lower. `pixel_bytes` is the need for each pixel of one picture."""
     height, width = pictures.shape[-2:]
-    check_memory(
-        f"{job} at {width} × {height}",
-        pixel_bytes * height * width,
-        lambda share: f"Shrink the input to a width of {max(16, int(width * math.sqrt(share)))} or less first.",
-        pictures.device,
-    )
+    cure = narrower(width, "Shrink the input to a width of {} or less first.")
+    check_memory(f"{job} at {width} × {height}", pixel_bytes * height * width, cure, pictures.device)
 
 
 def check_result(frames: Frames, layers: int, *, per_channel: bool) -> None:
     """For a call that joins `layers` floats a pixel over a whole video. A stream of unknown length passes."""
-    source: Any = frames if hasattr(frames, "about") else getattr(frames, "frames", frames)
-    shape: Sequence[int] = source.about() if hasattr(source, "about") else getattr(source, "shape", ())
+    source = frames.frames if isinstance(frames, Video) else frames
+    shape: Sequence[int] = source.about() if isinstance(source, Seekable) else getattr(source, "shape", ())
     if len(shape) != 4:
         return
     count, channels, height, width = shape

@@ -165,7 +165,9 @@ class FrameStream:
             yield slice(start, start + len(batch)), batch
             start += len(batch)
 
-    def last(self, count: int) -> "FrameStream":
+    def last(self, least: int, most: int, fitting: float) -> "FrameStream":
+        """The last frames: as many as are `fitting` in some budget, within those bounds."""
+        count = min(max(least, int(fitting)), most)
         return self.part(max(0, len(self) - count), len(self))
 
     def read(self, convert: Callable[[Tensor], Tensor] = lambda block: block) -> Tensor:

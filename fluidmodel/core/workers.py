@@ -109,7 +109,7 @@ class Share:
         return float(summed(values.detach().sum())) / self.total
 
     def whole(self, values: Tensor) -> Tensor:
-        if len(values) == self.total and _place.get()[1] == 1:
+        if _place.get()[1] == 1:
             return values
         whole = values.new_zeros(self.total, *values.shape[1:])
         whole[self.items] = values

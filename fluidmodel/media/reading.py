@@ -138,13 +138,11 @@ class VideoReader:
                 return first + rest
         raise FluidModelError(f"{self.path} has no frame in the chosen part. Lower start= or raise seconds=.")
 
-    def timed_blocks(self, first: int = 0, stop: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
-        """Blocks with their frames' own timestamps. A frame that fills a gap repeats its timestamp too."""
+    def _converted(self, first: int, stop: int | None) -> Iterator[tuple[Tensor, Tensor]]:
         convert = Converter(self.framing, self._first, keep_depth=self.dtype == torch.uint16, any_luma=self._any_luma)
         shape, count = self.about()[1:], None if stop is None else stop - first
         length, lead = self._block_length, min(64, 1 + _BLOCK_BYTES // 2 // math.prod(self.framing.source))
-        frames = _ahead(islice(self._chosen(first), count), lead)
-        chosen = iter(progress(frames, f"Reading {self.path.name}", count or self.about()[0]))  # silent in `between`
+        chosen = _ahead(islice(self._chosen(first), count), lead)
         while True:
             block, times = torch.empty(length, *shape, dtype=self.dtype).numpy(), []
             for picture, (time, frame) in zip(block, islice(chosen, length), strict=False):
@@ -154,11 +152,16 @@ class VideoReader:
                 return
             yield torch.from_numpy(block[: len(times)]), torch.tensor(times, dtype=torch.float64)
 
+    def timed_blocks(self, start: int = 0, stop: int | None = None) -> Iterable[tuple[Tensor, Tensor]]:
+        """Blocks from one frame up to another, each made while the one before is in use, with their own timestamps.
+
+        A frame that fills a gap repeats its timestamp too.
+        """
+        blocks = math.ceil(((self.about()[0] if stop is None else stop) - start) / self._block_length)
+        return progress(_ahead(self._converted(start, stop), 1), f"Reading {self.path.name}", blocks)
+
     def between(self, start: int, stop: int | None) -> Iterator[Tensor]:
-        """Blocks from one frame up to another, each made while the one before is in use."""
-        total = self.about()[0] if stop is None else stop - start
-        blocks = (block for block, _ in _ahead(self.timed_blocks(start, stop), 1))
-        return iter(progress(blocks, f"Reading {self.path.name}", math.ceil(total / self._block_length)))
+        return (block for block, _ in self.timed_blocks(start, stop))
 
     def __iter__(self) -> Iterator[Tensor]:
         return self.between(0, None)

@@ -13,12 +13,11 @@ from av.video.stream import VideoStream
 from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
 from fluidmodel.core.errors import FluidModelError
-from fluidmodel.core.limits import MAX_PIXELS, PastLimit, check_frames, check_pixels
+from fluidmodel.core.limits import MAX_PIXELS, BadHeader, check_frames, check_pixels
 
 _MOST_PIXELS = {"max_pixels": str(MAX_PIXELS)}
-_IMAGE_HEADERS: dict[
-    str, Callable[[Path], Image.Image]
-] = {  # Image.open would refuse the largest without saying their size
+# Image.open would refuse the largest without saying their size.
+_IMAGE_HEADERS: dict[str, Callable[[Path], Image.Image]] = {
     "png": PngImagePlugin.PngImageFile,
     "mjpeg": JpegImagePlugin.JpegImageFile,
     "tiff": TiffImagePlugin.TiffImageFile,
@@ -59,7 +58,7 @@ def open_container(path: Path, content: BytesIO | None = None) -> tuple[InputCon
     try:
         check_pixels(path, *_stated_size(stream, path))
         check_frames(path, 0 if container.format.name == "avi" else stream.frames)  # an AVI's may count empty ticks
-    except PastLimit:
+    except BadHeader:
         container.close()
         raise
     stream.codec_context.options |= _MOST_PIXELS  # the size may change within the stream

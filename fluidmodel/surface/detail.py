@@ -79,7 +79,7 @@ class Detail(Fitted):
 
         _, channels, height, width = stream.shape
         frame_bytes = height * width + (colour(scene.mean[None]).numel() if channels == 3 else 0)
-        recent = stream.last(min(max(_LEAST_FRAMES, budget // frame_bytes), _MOST_FRAMES))
+        recent = stream.last(_LEAST_FRAMES, _MOST_FRAMES, budget / frame_bytes)
         self.brightness = recent.read(convert=lambda frames: to_bytes(luma(to_float(frames.to(self.device)))))
         self.colour = recent.read(convert=colour) if channels == 3 else self.colour.new_empty(0)
         self.states, self.settings = states[-len(recent) :].clone(), states.new_tensor(_SETTINGS[0])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fluidmodel.core.checkpoint import write_checkpoint
-from fluidmodel.core.devices import Seed, cpu_generator
+from fluidmodel.core.devices import Seed, cpu_generator, single_precision
 from fluidmodel.core.errors import FluidModelError, check_count
 from fluidmodel.core.files import PathLike
 from fluidmodel.core.frames import Array, Frames, luma
@@ -86,6 +86,7 @@ class SurfaceModel(nn.Module):
 
     @torch.inference_mode(False)
     @torch.no_grad()
+    @single_precision()
     def fit(
         self,
         frames: Frames | Sequence[Frames],
@@ -127,8 +128,8 @@ class SurfaceModel(nn.Module):
         return self
 
     def _train(self, view: View, stream: FrameStream, generator: torch.Generator) -> Iterator[Check]:
-        count = min(max(inputs.LEAST_FRAMES, _TRAINING_BYTES // stream.frame_bytes), _TRAINING_FRAMES)
-        trainer = Trainer(view.forecaster, view.scene, stream.last(count).read(), generator)
+        recent = stream.last(inputs.LEAST_FRAMES, _TRAINING_FRAMES, _TRAINING_BYTES / stream.frame_bytes)
+        trainer = Trainer(view.forecaster, view.scene, recent.read(), generator)
         if view.training_state is not None:
             trainer.load_state_dict(view.training_state)
         for check in progress(trainer.train(self.steps), "Training the forecaster", self.steps - trainer.step):
@@ -188,6 +189,7 @@ class SurfaceModel(nn.Module):
         """For footage that comes a frame at a time."""
         return Tracker(self.views, self.state, self.fps)
 
+    @single_precision()
     def track(
         self, frames: Frames | Sequence[Frames | None], times: Array | None = None, mask: PerView = None
     ) -> Track:
@@ -229,6 +231,7 @@ class SurfaceModel(nn.Module):
         settings = {"reducer": name, "detail": bool(self.detail), "steps": int(self.steps), "fps": float(self.fps)}
         return {**settings, "views": [view.description() for view in self.views]}
 
+    @single_precision()
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self._settings = {"reducer": state["reducer"]}
         self.detail, self.steps, self.fps = state["detail"], state["steps"], state["fps"]
