@@ -97,9 +97,10 @@ class FlowEstimator:
             raise FluidModelError(f"There are {len(first)} first frames and {len(second)} second ones. Give pairs.")
         term, results = spatial_term(self.settings, self.prior, self.device or first.device), []
         for pictures in zip(first.split(self._batch(first)), second.split(self._batch(first)), strict=True):
-            ready = self._ready(*pictures)
-            flow = solve(*ready, term, self.settings).flow
-            results.append([flow, confidence_of(*ready, flow)] if confidence else [flow])
+            with torch.inference_mode():  # which makes each of the thousands of small calls quicker
+                ready = self._ready(*pictures)
+                flow = solve(*ready, term, self.settings).flow
+                results.append([flow, confidence_of(*ready, flow)] if confidence else [flow])
         return [torch.cat(parts) for parts in zip(*results, strict=True)]
 
     def _alone(self, frames: Iterable[Tensor]) -> Iterator[Solved]:

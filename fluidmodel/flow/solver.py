@@ -1,6 +1,5 @@
 """The flow between pairs of pictures, from coarse to fine with warping."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -38,11 +37,11 @@ def standardised(first: Tensor, second: Tensor) -> Tensor:
 
 
 def stepped(
-    flow: Tensor, tensor: Tensor, term: Smoothness, settings: Settings, iterations: int
+    flow: Tensor, tensor: Tensor, term: Smoothness, settings: Settings, iterations: int, share: float = 1.0
 ) -> tuple[Tensor, Tensor]:
     """The flow after one reweighted least-squares step, and the data's blocks."""
     blocks, force = quadratic(tensor, settings)
-    return term.step(flow, blocks, force, iterations).clamp_(-_LONGEST_STEP, _LONGEST_STEP).add_(flow), blocks
+    return term.step(flow, blocks, force, iterations, share).clamp_(-_LONGEST_STEP, _LONGEST_STEP).add_(flow), blocks
 
 
 def solve(first: Tensor, second: Tensor, term: Smoothness, settings: Settings) -> Solution:
@@ -58,15 +57,14 @@ def solve(first: Tensor, second: Tensor, term: Smoothness, settings: Settings) -
         scale, guide = pictures.shape[2] / height, pictures[:count]
         flow, pair = resized_flow(flow, pictures.shape[2:]), Pair(pictures, settings)
         # Small things vanish from a coarse level under the full weight, and never come back.
-        level_term = replace(term, alphas=term.alphas * max(scale**settings.relax, _LEAST_WEIGHT))
-        iterations = int(settings.iterations * min(3, 1 / scale))
+        share, iterations = max(scale**settings.relax, _LEAST_WEIGHT), int(settings.iterations * min(3, 1 / scale))
         for warp in range(settings.warps):
             pair.measure(flow)
             if settings.candidates and warp == min(1, settings.warps - 1):
                 flow, misfit = borrowed(pair, flow, settings.candidates)
                 flow = median_filtered(flow, guide, misfit, settings.median) if settings.median else flow
             before, tensor = flow, pair.tensor(flow)
-            flow, blocks = stepped(flow, tensor, level_term, settings, iterations)
+            flow, blocks = stepped(flow, tensor, term, settings, iterations, share)
         last_step = before, blocks, flow
         if settings.median:
             flow = median_filtered(flow, guide, mean_misfit(tensor[:, 5:]), settings.median)

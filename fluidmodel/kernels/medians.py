@@ -10,9 +10,9 @@ _BAND_VALUES = 2**24
 
 def median_under(values: Tensor, weights: Tensor) -> Tensor:
     """The exact weighted median along the last axis, which is kept."""
-    values, order = values.sort(-1)
-    below = weights.expand_as(values).gather(-1, order).cumsum(-1)
-    return values.gather(-1, (below < below[..., -1:] / 2).sum(-1, keepdim=True))
+    order = torch.from_numpy(values.numpy().argsort()) if values.is_cpu else values.argsort()  # NumPy's is vectorised
+    below = weights.expand_as(values).gather(-1, order).cumsum_(-1)
+    return values.gather(-1, order.gather(-1, (below < below[..., -1:] / 2).sum(-1, keepdim=True)))
 
 
 def weighted_median(flow: Tensor, guide: Tensor, trust: Tensor, offsets: Tensor) -> Tensor:

@@ -37,12 +37,13 @@ class Smoothness:
         """FᵀPF·flow, which is ∂E if P is that flow's."""
         return conv_transpose2d(precisions * conv2d(flow, self.filters), self.filters)
 
-    def step(self, flow: Tensor, blocks: Tensor, force: Tensor, iterations: int) -> Tensor:
+    def step(self, flow: Tensor, blocks: Tensor, force: Tensor, iterations: int, share: float = 1.0) -> Tensor:
         """Solve (D + FᵀPF)·step = force − FᵀPF·flow, by conjugate gradients with the inverse of each 2 × 2 block.
 
         blocks: D's entries uu, uv and vv, (B, 3, H, W), positive definite.
+        share: of P that counts.
         """
-        return (self._kernel if flow.is_cpu else self.step_definition)(flow, blocks, force, iterations)
+        return (self._kernel if flow.is_cpu else self.step_definition)(flow, blocks, force, iterations, share)
 
     @exact_convolutions()
     def solved(self, flow: Tensor, blocks: Tensor, target: Tensor, iterations: int) -> Tensor:
@@ -58,9 +59,9 @@ class Smoothness:
 
         return NumbaKernel(self.filters.detach(), self.alphas.detach(), self.power, TOLERANCE)
 
-    def step_definition(self, flow: Tensor, blocks: Tensor, force: Tensor, iterations: int) -> Tensor:
+    def step_definition(self, flow: Tensor, blocks: Tensor, force: Tensor, iterations: int, share: float = 1.0) -> Tensor:
         with exact_convolutions():
-            precisions, own, mixed = self.precisions(flow), blocks[:, ::2], blocks[:, 1:2]
+            precisions, own, mixed = share * self.precisions(flow), blocks[:, ::2], blocks[:, 1:2]
             diagonal = own + conv_transpose2d(precisions, self.filters.square())
             determinant = diagonal.prod(1, keepdim=True) - mixed.square()
             inverse_own, inverse_mixed = diagonal.flip(1) / determinant, -mixed / determinant

@@ -153,23 +153,27 @@ class NumbaKernel:
         matrix, self.side, self.tolerance = filters.mT.flatten(1), filters.shape[-1], tolerance
         padded = np.arange(len(matrix) + -len(matrix) % ROWS)
         groups = np.minimum(padded * len(alphas) // len(matrix), len(alphas) - 1)
-        self.term = *pack(matrix), *pack(matrix.mT), *pack(matrix.mT.square()), groups, alphas.numpy(), float(power)
+        self.term = *pack(matrix), *pack(matrix.mT), *pack(matrix.mT.square()), groups
+        self.alphas, self.power = alphas.numpy(), float(power)
+        self.taps = np.indices((2, self.side, self.side)).reshape(3, -1)  # channel, column and row, as in experts_numba
 
-    def __call__(self, flow: Tensor, blocks: Tensor, force: Tensor, iterations: int) -> Tensor:
+    def __call__(self, flow: Tensor, blocks: Tensor, force: Tensor, iterations: int, share: float) -> Tensor:
+        """Set up in NumPy, whose calls take a fifth as long as torch's. On a small picture that is most of the time."""
         height, width = flow.shape[2:]
         pixels, reach = height * width, -(-(self.side - 1) * (width + 1) // LANES) * LANES
         bounds = shares_of(-(-pixels // LANES), 4096 // LANES) * LANES
-        size, span = bounds[-1] + reach + LANES, np.diff(bounds).max() + 2 * reach + LANES
-        channel, column, row = np.indices((2, self.side, self.side)).reshape(3, -1)  # as in experts_numba
-        term = *self.term, channel * size + row * width + column, channel * span + row * width + column, reach
-        work, images = flow.new_empty(_PRECISIONS + len(self.term[7]), size), flow.new_empty(len(bounds) - 1, 2, span)
-        planes, steps = work[:, :pixels].view(-1, height, width), torch.empty_like(flow)
+        size, span = bounds[-1] + reach + LANES, (bounds[1:] - bounds[:-1]).max() + 2 * reach + LANES
+        offsets = (np.dot((plane, 1, width), self.taps) for plane in (size, span))
+        term = *self.term, self.alphas * np.float32(share), self.power, *offsets, reach
+        work = flow.new_empty(_PRECISIONS + len(self.alphas), size).numpy()  # torch's memory starts on a cache line
+        images, steps = flow.new_empty(len(bounds) - 1, 2, span).numpy(), torch.empty_like(flow)
+        planes = work[:, :pixels].reshape(-1, height, width)
         work[:, pixels:], work[_INSIDE] = 0, 0
         work[_BLOCKS : _BLOCKS + 3 : 2, pixels:] = 1
         planes[_INSIDE, : height - self.side + 1, : width - self.side + 1] = 1
-        for item, step in enumerate(steps):
-            planes[_DIRECTION:_STEP], planes[_STEP:_RESIDUAL] = flow[item], 0
-            planes[_RESIDUAL:_BLOCKS], planes[_BLOCKS:_INVERSE] = force[item], blocks[item]
-            _solve(term, work.numpy(), bounds, images.numpy(), iterations, self.tolerance)
-            step.copy_(planes[_STEP:_RESIDUAL])
+        for start, own, pull, step in zip(flow.numpy(), blocks.numpy(), force.numpy(), steps.numpy(), strict=True):
+            planes[_DIRECTION:_STEP], planes[_STEP:_RESIDUAL] = start, 0
+            planes[_RESIDUAL:_BLOCKS], planes[_BLOCKS:_INVERSE] = pull, own
+            _solve(term, work, bounds, images, iterations, self.tolerance)
+            step[:] = planes[_STEP:_RESIDUAL]
         return steps
