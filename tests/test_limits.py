@@ -63,6 +63,9 @@ def test_commands_refuse_large_headers_without_importing_torch(sea):
         "measure video=gap.mkv": "past the limit of 10,000,000",
         "train width=20000": "past the limit of 16384",
         "train video=missing.mp4": "does not exist",
+        "denoise input=gap.mkv seconds=1 prior=missing.pt": "does not exist",
+        "measure video=gap.mkv region=missing.png": "does not exist",
+        "train fps=1e7": "fps=1e+07 is past the limit",
         "train widht=3": "Did you mean 'width'",
     }
     program = """

@@ -6,9 +6,10 @@ from scipy.spatial.distance import cdist
 
 import fluidmodel as fm
 from fluidmodel.core import streams
-from fluidmodel.kernels import byte_products
+from fluidmodel.kernels import products
 from fluidmodel.reduction import matrix as matrix_module
 from fluidmodel.reduction.experiments import explained_variance
+from fluidmodel.reduction.svd import descending_eigh
 
 
 def with_spectrum(values, rows, columns, seed=0):
@@ -57,14 +58,14 @@ class Stream:
 
 
 @pytest.mark.parametrize("units", [True, False])
-@pytest.mark.parametrize("shape", [(5, 7), (160, 3001), (3, byte_products.MAX_TERMS)])
+@pytest.mark.parametrize("shape", [(5, 7), (160, 3001), (3, products.MAX_TERMS)])
 def test_byte_gram_is_exact(shape, units, device, monkeypatch):
     if not units:
-        monkeypatch.setattr(byte_products, "has_byte_units", lambda device: False)
+        monkeypatch.setattr(products, "has_byte_units", lambda device: False)
     rows = torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     rows[0] = 0  # the largest possible sum
     whole = rows.numpy().astype(np.int64)
-    gram = byte_products.byte_gram([rows.to(device), rows[:, :3].to(device)], len(rows), device)
+    gram = products.byte_gram([rows.to(device), rows[:, :3].to(device)], len(rows), device)
     assert np.array_equal(gram.cpu(), whole @ whole.T + whole[:, :3] @ whole[:, :3].T)
 
 
@@ -73,7 +74,7 @@ def test_byte_weighted_sums_keep_float_precision():
     rows = torch.randint(256, (300, 5000), dtype=torch.uint8, generator=generator)
     weights = torch.randn(4, 300, generator=generator).double() * torch.tensor([[1e-6], [1], [1e6], [0]])
     exact = weights @ rows.double()
-    error = (byte_products.byte_weighted_sums(weights, rows) - exact).abs().amax(1)
+    error = (products.byte_weighted_sums(weights, rows) - exact).abs().amax(1)
     assert (error <= 1e-5 * exact.abs().amax(1)).all()
 
 
@@ -196,6 +197,16 @@ def test_diffusion_map_matches_the_unsymmetric_problem(frames, epsilon, as_bytes
 def test_all_diffusion_coordinates_give_the_frames_back(frames):
     dmap = fm.DiffusionMap(19).fit(frames[::12])
     np.testing.assert_allclose(dmap.inverse_transform(dmap.embedding), frames[::12] / 255, atol=1e-4)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_few_eigenpairs_of_a_large_matrix(tied):
+    turn = torch.randn(700, 1, generator=torch.Generator().manual_seed(0)).double()
+    mirror = torch.eye(700).double() - 2 * turn @ turn.T / turn.square().sum()
+    symmetric = mirror if tied else mirror * torch.linspace(0, 1, 700).double() @ mirror
+    values, vectors = descending_eigh(symmetric, 3)
+    assert values.tolist() == pytest.approx([1] * 3 if tied else [1, 698 / 699, 697 / 699])
+    torch.testing.assert_close(symmetric @ vectors, vectors * values)
 
 
 def test_a_frame_far_from_all_others_has_finite_coordinates(frames):

@@ -87,6 +87,9 @@ def test_landmarks_survive_repeated_frames_and_refuse_a_kernel_that_they_do_not_
     repeated = long[:100].repeat_interleave(4, 0)
     dmap, dense = fm.DiffusionMap(4, landmarks=300).fit(repeated), fm.DiffusionMap(4).fit(repeated)
     assert fm.subspace_distance(dmap.embedding.T, dense.embedding.T) < 0.01
+    flashes = long[:203].clone()
+    flashes[[50, 120]] = 255 * (torch.rand(2, *long.shape[1:], generator=torch.Generator().manual_seed(0)) < 0.5).byte()
+    assert fm.DiffusionMap(3, landmarks=200).fit(flashes).embedding.isfinite().all()
     with pytest.raises(fm.FluidModelError, match="near no landmark"):
         fm.DiffusionMap(4, epsilon=0.001, landmarks=50).fit(long)
 
@@ -120,6 +123,17 @@ def test_train_on_a_stream_gives_the_model_of_footage_in_memory(long, monkeypatc
     assert len(decoded) < 8 * 400  # three passes, and four times the last few thousand frames
 
 
+def test_a_forecast_reads_only_the_end_of_a_stream(model, sea, monkeypatch):
+    encode(Path("a.mp4"), sea.frames.permute(0, 2, 3, 1).numpy(), rate=5, g="10")
+    whole, frames, decoded = fm.read_video("a.mp4").frames, VideoFile.frames, []
+    monkeypatch.setattr(VideoFile, "frames", lambda *given: (decoded.append(1) or one for one in frames(*given)))
+    monkeypatch.setattr(streams, "CACHE_BYTES", 10_000)
+    assert torch.equal(model.forecast(fm.open_video("a.mp4"), 2).mean, model.forecast(whole[-16:], 2).mean)
+    assert len(decoded) < len(whole) / 2
+    monkeypatch.setattr("fluidmodel.media.reading._BLOCK_FRAMES", 3)
+    assert torch.equal(model.track(fm.open_video("a.mp4", seconds=2)).mean, model.track(whole[:10]).mean)
+
+
 def test_what_memory_cannot_hold_is_refused_with_a_setting_that_fits(long, monkeypatch):
     encode(Path("a.mp4"), long[:200, 0].numpy(), rate=5)
     monkeypatch.setattr(memory, "_limits", lambda: [2 * 10**9])
@@ -129,6 +143,12 @@ def test_what_memory_cannot_hold_is_refused_with_a_setting_that_fits(long, monke
     check_room([(200, 3, width * 3 // 4, width)], torch.device("cpu"), judged=True)
     with pytest.raises(fm.FluidModelError, match="width="):
         check_room([(200, 3, width, width * 4 // 3)], torch.device("cpu"), judged=True)
+    for count in (250_000, 500_000, 2_000_000):  # long footage, whose need does not all shrink with the picture
+        with pytest.raises(fm.FluidModelError) as refusal:
+            check_room([(count, 3, 360, 640)], torch.device("cpu"), judged=True)
+        width, fewer = re.search(r"width=(\d+) or less.(?:.* to ([\d,]+) frames)?", str(refusal.value)).groups()
+        shape = int(fewer.replace(",", "")) if fewer else count, 3, int(width) * 9 // 16, int(width)
+        check_room([shape], torch.device("cpu"), judged=True)
     wide = torch.zeros(1, 1, 1000, 1000, dtype=torch.uint8).expand(3000, -1, -1, -1)
     for cure, call in {
         "open_video": lambda: fm.read_video("a.mp4", width=4000),

@@ -31,19 +31,26 @@ def test_two_workers_give_the_results_and_gradients_of_one():
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the workers in /proc")
 def test_a_worker_that_dies_ends_the_run_and_a_restart_resumes_it(sea):
     encode(Path("a.mp4"), sea.frames[:, 0, :16, :16].numpy(), rate=5)
-    keys = "train", "video=a.mp4", "surface.steps=40", "surface.detail=false", "simulation_seconds=1", "output_dir=out"
-    command = [*TORCHRUN, "--max-restarts=1", "-m", "fluidmodel", *keys]
+    keys = (
+        "train",
+        "video=a.mp4",
+        "surface.steps=0,40",
+        "surface.detail=false",
+        "simulation_seconds=1",
+        "output_dir=out",
+    )
+    command = [*TORCHRUN, "--max-restarts=1", "-m", "fluidmodel", *keys, "--multirun"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as torchrun:
-        while not Path("out/model.pt").exists() and torchrun.poll() is None:
+        while not Path("out/1/model.pt").exists() and torchrun.poll() is None:
             time.sleep(0.02)
         children = Path(f"/proc/{torchrun.pid}/task/{torchrun.pid}/children").read_text().split()
         os.kill(int(children[-1]), signal.SIGKILL)
         messages = torchrun.communicate(timeout=300)[1]
     assert torchrun.returncode == 0, messages
     assert "A worker has died" in messages
-    assert f"resume={Path('out/model.pt').absolute()}" in messages
-    assert metrics("out")["frames"] == 204
-    assert fm.load("out/model.pt").views[0].training_state["latest"]["step"] == 30
+    assert f"resume={Path('out/1/model.pt').absolute()}" in messages
+    assert metrics("out/0")["frames"] == metrics("out/1")["frames"] == 204
+    assert fm.load("out/1/model.pt").views[0].training_state["latest"]["step"] == 30
 
 
 def test_shares_cover_a_batch_once():

@@ -54,6 +54,10 @@ def launch(command: str, arguments: list[str]) -> list[str]:
                 job()
             except (HydraException, OmegaConfBaseException) as error:
                 refusals.append(_explain(command, error))
+    if sweep and refusals and os.environ.get("RANK", "0") != "0":
+        # If this worker failed, torchrun would stop the first, which may still be writing the last job's results.
+        print(*(f"Error: {refusal}" for refusal in refusals), sep="\n", file=sys.stderr)
+        return []
     return refusals
 
 

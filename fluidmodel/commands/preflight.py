@@ -6,7 +6,16 @@ from zipfile import BadZipFile
 
 from fluidmodel.commands.overrides import DATABASE, INPUT_KEYS
 from fluidmodel.core.files import existing_path, full_path
-from fluidmodel.core.limits import MAX_FRAMES, BadHeader, check_archive, check_foe, check_frames, check_width, flo_size
+from fluidmodel.core.limits import (
+    MAX_FRAMES,
+    BadHeader,
+    check_archive,
+    check_foe,
+    check_frames,
+    check_rate,
+    check_width,
+    flo_size,
+)
 
 
 def _check_footage(path: Path, settings: Any) -> None:
@@ -40,12 +49,15 @@ def _check_header(key: str, path: Path, settings: Any) -> None:
 def check_inputs(settings: Any) -> None:
     """Any fault but a missing file or a limit is left to the command, which knows better what it wanted."""
     check_width(getattr(settings, "width", None) or 0)
+    check_rate(getattr(settings, "fps", None) or 0)
+    if isinstance(region := getattr(settings, "region", None), str):
+        existing_path(region)
     for key in (*INPUT_KEYS, "prior"):
         value = getattr(settings, key, None)
         for name in (str(item) for item in (value if isinstance(value, list) else [value]) if item is not None):
             if key == "data" and name.startswith(DATABASE):
                 continue
-            path = full_path(name) if key == "prior" else existing_path(name)
+            path = full_path(name) if key == "prior" and not Path(name).suffix else existing_path(name)
             try:
                 if path.is_file():
                     _check_header(key, path, settings)

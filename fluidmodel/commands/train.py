@@ -14,6 +14,7 @@ from fluidmodel.commands.simulate import write_simulation
 from fluidmodel.commands.verdict import LEADS, judge
 from fluidmodel.core.checkpoint import open_checkpoint
 from fluidmodel.core.errors import FluidModelError, check_count, check_positive
+from fluidmodel.core.limits import check_frames
 from fluidmodel.core.streams import FrameStream
 from fluidmodel.media.reading import VideoReader
 from fluidmodel.reduction.diffusion_map import DiffusionMap
@@ -44,6 +45,7 @@ class _Training:
         earlier = None if config.resume is None else open_checkpoint(config.resume, SurfaceModel).to(device)
         self.footage = open_footage(config, gray=config.gray, widest=_DEFAULT_WIDTH, device=device)
         self.fps = self.footage[0].fps
+        check_frames("That simulation", config.simulation_seconds * self.fps)
         check_room([view.shape for view in self.footage], device, judged=True)
         streams = [FrameStream.of(view.frames) for view in self.footage]
         start, stop, self.cuts, self.notes = _choose_shot(

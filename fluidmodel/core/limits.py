@@ -8,6 +8,7 @@ from fluidmodel.core.errors import FluidModelError
 
 MAX_PIXELS = 2**27  # four 8K pictures
 MAX_WIDTH = 16384
+MAX_FPS = 100_000
 MAX_FRAMES = 10**7  # 92 hours at 30 a second
 MAX_CHECKPOINT_BYTES = 16 * 10**9
 MAX_FOE_BYTES = 2**24
@@ -28,9 +29,14 @@ def check_width(width: int) -> None:
         raise BadHeader(f"width={width} is past the limit of {MAX_WIDTH} pixels. Lower it.")
 
 
-def check_frames(name: object, count: float) -> None:
+def check_rate(fps: float) -> None:
+    if fps > MAX_FPS:
+        raise BadHeader(f"fps={fps:g} is past the limit of {MAX_FPS}. Lower it.")
+
+
+def check_frames(name: object, count: float, cure: str = "Lower seconds or fps.") -> None:
     if count > MAX_FRAMES:
-        raise BadHeader(f"{name} has {count:,.0f} frames, past the limit of {MAX_FRAMES:,}. Take fewer seconds.")
+        raise BadHeader(f"{name} has {count:,.0f} frames, past the limit of {MAX_FRAMES:,}. {cure}")
 
 
 def flo_size(path: Path) -> tuple[int, int]:

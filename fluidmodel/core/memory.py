@@ -13,6 +13,7 @@ from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import Frames
 from fluidmodel.core.streams import Seekable
 from fluidmodel.core.video import Video
+from fluidmodel.core.workers import workers_here
 
 _RESERVED = 800 * 10**6  # Python, torch and a few blocks of frames
 _GROUPS = Path("/sys/fs/cgroup")
@@ -20,33 +21,36 @@ _GROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by cont
 
 
 def _limits() -> Iterator[int]:
-    """The machine's memory, a `ulimit -d`, and the limits of a container or a batch job."""
+    """A `ulimit -d`; and this worker's share of the machine's memory, and of a container's or a batch job's."""
     if os.name != "posix":
         return
     import resource
 
-    yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    sharing = workers_here()
     yield resource.getrlimit(resource.RLIMIT_DATA)[0] % 2**64
+    yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // sharing
     with suppress(OSError):
         for _, controller, group in (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()):
             for folder in (Path(group), *Path(group).parents):
                 with suppress(KeyError, OSError, ValueError):
-                    yield int((_GROUPS / controller / folder.relative_to("/") / _GROUP_LIMITS[controller]).read_text())
+                    file = _GROUPS / controller / folder.relative_to("/") / _GROUP_LIMITS[controller]
+                    yield int(file.read_text()) // sharing
 
 
 def room(device: torch.device) -> float:
-    """Bytes for a job's own tensors. Workers on one machine divide its memory."""
+    """Bytes for a job's own tensors."""
     if device.type == "cuda":
         return 0.9 * torch.cuda.get_device_properties(device).total_memory
-    return max(0, min(_limits(), default=math.inf) / int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - _RESERVED)
+    return max(0, min(_limits(), default=math.inf) - _RESERVED)
 
 
 def check_memory(job: str, needed: float, cure: Callable[[float], str], device: torch.device | str = "cpu") -> None:
     """`cure` is given the share of the job that would fit, and names the setting for that."""
-    if needed > 2**28 and needed > (free := room(torch.device(device))):
+    device = torch.device(device)
+    if needed > 2**28 and needed > (free := room(device)):
         raise FluidModelError(
             f"{job} needs about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB can be had. "
-            f"{cure(0.95 * free / needed)}"
+            f"{cure(0.95 * free / needed)}{' Or start fewer workers.' * (workers_here() > 1 and device.type == 'cpu')}"
         )
 
 

@@ -52,6 +52,11 @@ def workers(device: str | torch.device = "auto") -> Iterator[torch.device]:
             distributed.destroy_process_group()
 
 
+def workers_here() -> int:
+    """How many share this machine."""
+    return min(_place.get()[1], int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
 def summed(values: Tensor) -> Tensor:
     """The sum over the workers. It may overwrite `values`."""
     if _place.get()[1] > 1:

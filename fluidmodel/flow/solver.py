@@ -13,6 +13,7 @@ from fluidmodel.flow.settings import Settings
 from fluidmodel.kernels.smoothing import Smoothness
 
 _COARSEST = 8  # pixels along the shorter side. Wide filters need more, since they hold a border only loosely.
+_PLAIN_LEVELS = 2  # the coarsest, on which edges are too blurred for the candidates and the median to help
 _LEAST_WEIGHT = 0.04  # as a share of the finest level's
 _LEAST_CORRELATION = 0.5  # below which the frames share nothing. A flow fitted to pure noise reaches 0.33.
 _LONGEST_STEP = 2.0  # pixels, beyond which a linearised picture means nothing
@@ -58,15 +59,16 @@ def solve(first: Tensor, second: Tensor, term: Smoothness, settings: Settings) -
         flow, pair = resized_flow(flow, pictures.shape[2:]), Pair(pictures, settings)
         # Small things vanish from a coarse level under the full weight, and never come back.
         share, iterations = max(scale**settings.relax, _LEAST_WEIGHT), int(settings.iterations * min(3, 1 / scale))
+        edges = not pyramid or len(sizes) - len(pyramid) > _PLAIN_LEVELS
         for warp in range(settings.warps):
             pair.measure(flow)
-            if settings.candidates and warp == min(1, settings.warps - 1):
+            if edges and settings.candidates and warp == min(1, settings.warps - 1):
                 flow, misfit = borrowed(pair, flow, settings.candidates)
                 flow = median_filtered(flow, guide, misfit, settings.median) if settings.median else flow
             before, tensor = flow, pair.tensor(flow)
             flow, blocks = stepped(flow, tensor, term, settings, iterations, share)
         last_step = before, blocks, flow
-        if settings.median:
+        if edges and settings.median:
             flow = median_filtered(flow, guide, mean_misfit(tensor[:, 5:]), settings.median)
     matched = pair.correlation(flow) > _LEAST_CORRELATION
     return Solution(flow * matched, pair, guide * matched, last_step)

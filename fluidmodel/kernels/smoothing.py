@@ -59,7 +59,9 @@ class Smoothness:
 
         return NumbaKernel(self.filters.detach(), self.alphas.detach(), self.power, TOLERANCE)
 
-    def step_definition(self, flow: Tensor, blocks: Tensor, force: Tensor, iterations: int, share: float = 1.0) -> Tensor:
+    def step_definition(
+        self, flow: Tensor, blocks: Tensor, force: Tensor, iterations: int, share: float = 1.0
+    ) -> Tensor:
         with exact_convolutions():
             precisions, own, mixed = share * self.precisions(flow), blocks[:, ::2], blocks[:, 1:2]
             diagonal = own + conv_transpose2d(precisions, self.filters.square())

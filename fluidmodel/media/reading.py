@@ -14,14 +14,13 @@ from torch import Tensor
 
 from fluidmodel.core.errors import FluidModelError, check_positive
 from fluidmodel.core.files import PathLike, existing_path
-from fluidmodel.core.limits import check_frames
+from fluidmodel.core.limits import check_frames, check_rate
 from fluidmodel.core.memory import check_memory, narrower
 from fluidmodel.core.progress import progress
 from fluidmodel.core.video import Video
 from fluidmodel.media.pictures import Converter, choose_framing, is_deep, is_gray, shown_size
 from fluidmodel.media.sources import ImageFolder, VideoFile
 
-MAX_FPS = 100_000
 _BLOCK_BYTES, _BLOCK_FRAMES = 2**24, 1024
 
 Item = TypeVar("Item")
@@ -78,8 +77,7 @@ class VideoReader:
         for name, value in (("seconds", seconds), ("fps", fps)):
             if value is not None:
                 check_positive(name, value)
-        if fps is not None and fps > MAX_FPS:
-            raise FluidModelError(f"fps={fps:g} is past the limit of {MAX_FPS}. Lower it.")
+        check_rate(fps or 0)
         self.path = existing_path(path)
         self.source = ImageFolder(self.path, fps) if self.path.is_dir() else VideoFile(self.path)
         self.fps = float(fps or self.source.fps)

@@ -68,6 +68,8 @@ class VideoFile:
         with container:
             self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
             self.is_avi = container.format.name == "avi"  # whose stamps are in decoding order
+            # In an MPEG program stream, small frames share a packet, and after a seek their stamps are guessed.
+            self.seekable = self.timeline.ordered and container.format.name not in ("avi", "mpeg")
         self.origin: float | None = None  # the stamp of the first frame that decodes, once it has been read
 
     def frames(self, start: float = 0.0) -> Iterator[tuple[float, VideoFrame]]:
@@ -77,9 +79,8 @@ class VideoFile:
         with container:
             try:
                 # Two key frames back, since a transport stream seeks only roughly.
-                seekable = self.timeline.ordered and not self.is_avi
                 passed = 0 if self.origin is None else bisect(self.timeline.keyframes, self.origin + start)
-                if seekable and passed > 3 and stream.time_base:
+                if self.seekable and passed > 3 and stream.time_base:
                     container.seek(round(self.timeline.keyframes[passed - 3] / stream.time_base), stream=stream)
                 for index, frame in enumerate(_deinterlaced(container.decode(stream))):
                     counted = self.timeline.regular and self.is_avi

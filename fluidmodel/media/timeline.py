@@ -57,7 +57,8 @@ def open_container(path: Path, content: BytesIO | None = None) -> tuple[InputCon
         raise FluidModelError(f"{refusal} (it has no picture stream). Check that it plays.")
     try:
         check_pixels(path, *_stated_size(stream, path))
-        check_frames(path, 0 if container.format.name == "avi" else stream.frames)  # an AVI's may count empty ticks
+        if container.format.name != "avi":  # whose header may count empty ticks
+            check_frames(path, stream.frames, "Split it into shorter files.")
     except BadHeader:
         container.close()
         raise

@@ -4,6 +4,8 @@ Each pass takes a block of directions Q, and gives both the coordinates A·Q and
 the best subspace within all the blocks, where a power iteration would keep only the last.
 """
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -44,9 +46,9 @@ def block_krylov(matrix: Matrix, rank: int, generator: torch.Generator) -> tuple
         basis[block] = _new_directions(candidates, basis[: block.start], generator)
         mean, coordinates[:, block], candidates = matrix.sweep(basis[block], mean, again=number + 1 < passes)
 
-    parts = coordinates.split(2**14)
-    squares, axes = descending_eigh(sum((part.double().T @ part.double()).cpu() for part in parts))  # type: ignore[arg-type]
-    axes, values = axes[:, :rank].to(basis), squares[:rank].clamp_min(1e-300).sqrt()
+    core = reduce(Tensor.add_, (part.T @ part for part in map(Tensor.double, coordinates.split(2**14))))
+    squares, axes = descending_eigh(core.cpu(), rank)
+    axes, values = axes.to(basis), squares.clamp_min(1e-300).sqrt()
     left = (coordinates @ axes).cpu().double()
     signs = leading_signs(left)
     return mean, left * signs / values, values, (axes * signs.to(axes)).T @ basis

@@ -14,7 +14,7 @@ from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import unit_scale
 from fluidmodel.core.streams import FrameStream
 from fluidmodel.core.workers import joined, summed
-from fluidmodel.kernels.byte_products import add_upper_gram, byte_product, mirrored
+from fluidmodel.kernels.products import add_upper_gram, byte_product, float_product, mirrored
 from fluidmodel.reduction.svd import descending_eigh, leading_signs
 
 _RIDGE = 1e-3  # on K, as a share of its mean distance from 1. Repeated frames would make it singular.
@@ -52,7 +52,7 @@ def distances_to(anchors: Tensor, stream: FrameStream, dtype: torch.dtype) -> Fr
         for batch in stream.part(start, stop).batches():
             total = anchor_norms.repeat(len(batch), 1)
             for ours, theirs in zip(offsets(batch), offsets(anchors), strict=True):
-                total.add_(byte_product(ours, theirs) if on_bytes else ours.to(floats) @ theirs.T, alpha=-2)
+                total.add_(byte_product(ours, theirs) if on_bytes else float_product(ours.to(floats), theirs), alpha=-2)
                 total += norms(ours)[:, None]
             yield total.clamp_min_(0).mul_(255**-2 if on_bytes else 1).to(dtype)
 
@@ -68,8 +68,8 @@ class Eigenpairs(NamedTuple):
 
 def without_trivial(symmetric: Tensor, trivial: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Moving the trivial eigenvalue from 1 to −1 keeps it apart even where a disconnected graph has several at 1."""
-    values, vectors = descending_eigh(symmetric.addr_(trivial, trivial, alpha=-2 / float(trivial @ trivial)))
-    return values[:count].clamp_min(0), vectors[:, :count].clone()
+    values, vectors = descending_eigh(symmetric.addr_(trivial, trivial, alpha=-2 / float(trivial @ trivial)), count)
+    return values.clamp_min(0), vectors
 
 
 def _degrees(kernel: Tensor, weights: Tensor) -> Tensor:
@@ -102,9 +102,9 @@ def landmark_eigenpairs(
     core, degree = weights.new_zeros(size, size), weights.new_zeros(len(distances))
     for rows, kernel in kernels():
         degree[rows] = _degrees(kernel, weights[:, 0])
-        add_upper_gram(core, kernel.mul_(degree[rows, None].rsqrt()).T, lambda one, other: one @ other.T)
+        add_upper_gram(core, kernel.mul_(degree[rows, None].rsqrt()).T, float_product)
     degree = summed(degree).cpu()
-    if (degree <= 1).sum() > (len(degree) - size) / 2:
+    if (degree <= 1).sum() > max((len(degree) - size) / 2, 0.05 * len(degree)):  # a few odd frames are no fault
         raise FluidModelError(f"At ε = {bandwidth:.3g} most frames are near no landmark. Raise epsilon or landmarks.")
     # R⁻¹·CᵀD⁻¹C·R⁻ᵀ has the eigenvalues of the walk.
     core = mirrored(summed(core)).cpu()

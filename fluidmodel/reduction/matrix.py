@@ -7,11 +7,12 @@ from torch import Tensor
 
 from fluidmodel.core.streams import CACHE_BYTES, FrameStream
 from fluidmodel.core.workers import Share, summed
-from fluidmodel.kernels.byte_products import (
+from fluidmodel.kernels.products import (
     MAX_TERMS,
     add_upper_gram,
     byte_gram,
     byte_weighted_sums,
+    float_product,
     has_byte_units,
     mirrored,
 )
@@ -65,11 +66,11 @@ class Matrix:
             total = byte_gram(self._column_slabs(min(MAX_TERMS, 2**25 // self.m)), self.m, self.device)
         else:
             total = torch.zeros(self.m, self.m, dtype=torch.float64, device=self.device)
-            for slab in self._column_slabs(self._width(self.m)):
+            for slab in self._column_slabs(min(MAX_TERMS, 2 * self._width(self.m))):
                 # Rows are taken less the first, and it is put back in float64, so that a large mean costs no precision.
                 slab = slab.to(dtype or self.dtype, copy=True)
                 slab[1:] -= slab[0]
-                add_upper_gram(total, slab, lambda one, other: one @ other.T)
+                add_upper_gram(total, slab, float_product)
             total = mirrored(total)
             total[1:] += total[0]
             total[:, 1:] += total[:, :1]

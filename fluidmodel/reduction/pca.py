@@ -21,11 +21,11 @@ def _snapshots(matrix: Matrix, rank: int) -> tuple[Tensor, Tensor, Tensor, Tenso
     """The mean row, U, S and Vh, exactly: U and S² are eigenpairs of the Gram matrix, and Vh = S⁻¹UᵀA."""
     if matrix.m > MAX_GRAM_ROWS:
         raise FluidModelError(f"solver=gram takes up to {MAX_GRAM_ROWS} frames, not {matrix.m}. Use solver=auto.")
-    squares, left = descending_eigh(matrix.gram())
-    steep = squares[rank - 1] < 1e-5 * squares[0]
+    squares, left = descending_eigh(matrix.gram(), rank)
+    steep = squares[-1] < 1e-5 * squares[0]
     if steep and not matrix.is_bytes and matrix.dtype != torch.float64:
-        squares, left = descending_eigh(matrix.gram(torch.float64))
-    left, values = left[:, :rank] * leading_signs(left[:, :rank]), squares[:rank].clamp_min(0).sqrt()
+        squares, left = descending_eigh(matrix.gram(torch.float64), rank)
+    left, values = left * leading_signs(left), squares.clamp_min(0).sqrt()
     mean, right = matrix.mean_and_sums((left / values.clamp_min(1e-8 * values[0])).T)
     if steep:  # dividing by a small S magnifies rounding, and past the data's rank there is nothing else
         basis, triangle = torch.linalg.qr(right.T)

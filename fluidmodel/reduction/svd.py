@@ -11,7 +11,7 @@ from fluidmodel.core.errors import FluidModelError, check_count
 from fluidmodel.core.fitted import Fitted
 from fluidmodel.core.frames import Frames
 from fluidmodel.core.streams import FrameStream
-from fluidmodel.kernels.byte_products import has_byte_units
+from fluidmodel.kernels.products import has_byte_units
 from fluidmodel.reduction.matrix import MAX_GRAM_ROWS, Matrix
 
 OVERSAMPLES = 10
@@ -23,9 +23,17 @@ def leading_signs(vectors: Tensor) -> Tensor:
     return torch.where(vectors.amax(0) >= -vectors.amin(0), 1.0, -1.0).to(vectors)
 
 
-def descending_eigh(symmetric: Tensor) -> tuple[Tensor, Tensor]:
-    values, vectors = torch.linalg.eigh(symmetric)
-    return values.flip(0), vectors.flip(1)
+def descending_eigh(symmetric: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The largest eigenpairs. A few of many take SciPy a third of the time that all take torch."""
+    size = len(symmetric)
+    values = vectors = symmetric[:0]
+    if size > max(600, 8 * count):
+        from scipy.linalg import eigh
+
+        values, vectors = map(torch.from_numpy, eigh(symmetric.numpy(), subset_by_index=(size - count, size - 1)))
+    if len(values) < count:  # LAPACK also finds too few where they tie with the rest
+        values, vectors = torch.linalg.eigh(symmetric)
+    return values[-count:].flip(0), vectors[:, -count:].flip(1)
 
 
 def small_svd(rows: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -35,11 +43,11 @@ def small_svd(rows: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
     for slab in slabs:
         exact = slab.double()
         core.addmm_(exact, exact.T)
-    squares, left = descending_eigh(core.cpu())
-    if squares[rank - 1] <= 1e-7 * squares[0]:  # squaring has lost the small singular values
+    squares, left = descending_eigh(core.cpu(), rank)
+    if squares[-1] <= 1e-7 * squares[0]:  # squaring has lost the small singular values
         right, values, left = torch.linalg.svd(rows.T.cpu(), full_matrices=False)
         return left.T[:, :rank].double(), values[:rank].double(), right.T[:rank].contiguous().to(rows.device)
-    left, values = left[:, :rank], squares[:rank].sqrt()
+    values = squares.sqrt()
     rotation = (left / values).T.to(rows)
     for slab in slabs:
         slab[:rank] = rotation @ slab

@@ -46,10 +46,10 @@ def new_folder(name: str) -> Path:
     return folder
 
 
-def is_unfinished(folder: Path, config: str) -> bool:
-    """Whether a run of this very config began there, and did not end."""
+def began_with(folder: Path, config: str) -> bool:
+    """Whether a run of this very config began there."""
     began = folder / "config.yaml"
-    return began.is_file() and began.read_bytes() == config.encode() and not (folder / "metrics.json").exists()
+    return began.is_file() and began.read_bytes() == config.encode()
 
 
 def write_metrics(folder: Path, values: Mapping[str, Any]) -> None:

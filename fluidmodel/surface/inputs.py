@@ -1,6 +1,7 @@
 """Checks on the footage that a surface model is given."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -37,11 +38,18 @@ def check_length(count: int, needed: int, fps: float, subject: str = "The footag
 
 def check_room(shapes: Sequence[Sequence[int]], device: torch.device, *, judged: bool = False) -> None:
     """For views of (T, C, H, W). A model that is `judged` is also sampled and compared with its footage."""
-    needed = sum(
+    for_pixels = sum(
         height * width * (_PIXEL_BYTES + judged * channels * _JUDGED_BYTES) for _, channels, height, width in shapes
     )
-    needed += _FRAME_BYTES * shapes[0][0]
-    check_memory("A model of pictures this large", needed, narrower(max(shape[3] for shape in shapes)), device)
+    for_frames, widest = _FRAME_BYTES * shapes[0][0], max(shape[3] for shape in shapes)
+
+    def cure(share: float) -> str:
+        left = share * (for_pixels + for_frames) - for_frames
+        if left > for_frames or left > for_pixels / 2:
+            return narrower(widest)(left / for_pixels)
+        return f"{narrower(widest)(share)} Also lower fps or seconds, to {int(share * shapes[0][0]):,} frames or fewer."
+
+    check_memory("A model of this much footage", for_pixels + for_frames, cure, device)
 
 
 def training_streams(frames: Any, fps: float | None) -> tuple[list[FrameStream], float]:
@@ -84,18 +92,27 @@ def check_same_footage(views: Sequence[View], earlier: Sequence[View]) -> None:
         )
 
 
-def _whole(source: Any) -> Tensor:
+def _clip(source: Any) -> Tensor | FrameStream:
+    """A tensor is not checked here, since it may be NaN under a mask."""
     if isinstance(source, Video):
         return source.frames
-    return as_tensor(source) if hasattr(source, "dtype") and hasattr(source, "ndim") else FrameStream.of(source).read()
+    return as_tensor(source) if hasattr(source, "dtype") and hasattr(source, "ndim") else FrameStream.of(source)
 
 
-def new_clips(frames: Any, views: int, fps: float, times: Any) -> tuple[list[Tensor | None], list[float]]:
+def frames_from(clip: Tensor | FrameStream | None, start: int = 0) -> Iterator[Any]:
+    """One by one; or None without end."""
+    if clip is None:
+        return repeat(None)
+    blocks = [clip[start:]] if isinstance(clip, Tensor) else clip.between(start, len(clip))
+    return (frame for block in blocks for frame in block)
+
+
+def new_clips(frames: Any, views: int, fps: float, times: Any) -> tuple[list[Tensor | FrameStream | None], list[float]]:
     """One clip for each view, or None; and each frame's seconds. A Video or a reader brings its own rate."""
     sources = _listed(frames)
     if len(sources) != views:
         raise FluidModelError(f"The model has {views} views, and {len(sources)} clips were given. Give one for each.")
-    clips = [None if source is None else _whole(source) for source in sources]
+    clips = [None if source is None else _clip(source) for source in sources]
     for clip in clips:
         if clip is not None:
             check_pictures(clip.shape)

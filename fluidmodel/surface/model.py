@@ -1,6 +1,7 @@
 """The surface model: one state for all views, and for each view its scene, detail and forecaster."""
 
 import copy
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, tee
@@ -17,12 +18,15 @@ from fluidmodel.core.frames import Array, Frames, luma
 from fluidmodel.core.memory import check_memory
 from fluidmodel.core.progress import progress
 from fluidmodel.core.streams import FrameStream
+from fluidmodel.core.workers import Share
 from fluidmodel.reduction.diffusion_map import DiffusionMap
 from fluidmodel.reduction.pca import PCA
 from fluidmodel.reduction.reducer import Reducer
 from fluidmodel.surface import inputs
 from fluidmodel.surface.detail import COARSEST, Decoder, Renderer
 from fluidmodel.surface.dynamics import BLOCK
+from fluidmodel.surface.examples import BATCH
+from fluidmodel.surface.scores import HISTORY
 from fluidmodel.surface.state import State
 from fluidmodel.surface.tracker import Tracker, forecast_view
 from fluidmodel.surface.trainer import Check, Trainer
@@ -104,6 +108,7 @@ class SurfaceModel(nn.Module):
         streams, rate = inputs.training_streams(frames, fps)
         generator, device = cpu_generator(seed), self.state.device_for(streams[0].device)
         inputs.check_room([stream.shape for stream in streams], device)
+        Share.of_batch(BATCH)  # refuses too many workers before any long work
         views = [View(stream.shape[1], generator).to(device) for stream in streams]
         for view, stream in zip(views, streams, strict=True):
             view.forecaster.set_scene(view.scene.fit(stream))
@@ -205,9 +210,9 @@ class SurfaceModel(nn.Module):
         self._check_room(len(moments), 2, "Use tracker()", device)
         means, stds = ([torch.empty(len(moments), *view.shape, device=device) for view in self.views] for _ in range(2))
         tracker, rest = self.tracker(), []
+        sources = [list(map(inputs.frames_from, items)) for items in (clips, masks)]
         for index, seconds in enumerate(moments):
-            given = ([None if item is None else item[index] for item in items] for items in (clips, masks))
-            moment = tracker.step(seconds, *given)
+            moment = tracker.step(seconds, *(list(map(next, items)) for items in sources))
             for out, picture in zip(means + stds, moment.means + moment.stds, strict=True):
                 out[index] = picture
             rest.append((moment.state, moment.state_std, torch.tensor(moment.log_likelihood, dtype=torch.float64)))
@@ -217,11 +222,13 @@ class SurfaceModel(nn.Module):
     def forecast(self, frames: Frames | Sequence[Frames], steps: int = 25) -> Forecast:
         """The next `steps` frames at the model's rate, from the last 16 of `frames`; fewer do, less well."""
         clips, moments = inputs.new_clips(frames, len(self.views), self.fps, None)
-        ticks, results = [seconds * self.fps for seconds in moments], []
+        first = bisect(moments, moments[-1] - HISTORY / self.fps)
+        ticks, results = [seconds * self.fps for seconds in moments[first:]], []
         for view, clip in zip(self.views, clips, strict=True):
             if clip is None:
                 raise FluidModelError("forecast needs every view's frames. With views that drop out, use tracker().")
-            results.append([part.to(clip.device) for part in forecast_view(view, clip, ticks, steps)])
+            forecast = forecast_view(view, inputs.frames_from(clip, first), ticks, steps)
+            results.append([part.to(clip.device) for part in forecast])
         return Forecast(*(self._per_view(parts) for parts in zip(*results, strict=True)))
 
     def get_extra_state(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Following new footage frame by frame, in bounded memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -124,7 +124,7 @@ def _extrapolate(view: View, pixels: ViewFilter, time: float, steps: int) -> tup
 
 
 @torch.no_grad()
-def forecast_view(view: View, frames: Tensor, times: Sequence[float], steps: int) -> tuple[Tensor, Tensor]:
+def forecast_view(view: View, frames: Iterable[Tensor], times: Sequence[float], steps: int) -> tuple[Tensor, Tensor]:
     """`Tracker.forecast` after whole frames, for which one pass of the network is enough. Times are in frames."""
     pixels = ViewFilter(view.forecaster, view.scene)
     for frame, time in zip(frames, times, strict=True):

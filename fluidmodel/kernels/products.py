@@ -1,11 +1,11 @@
-"""Matrix products of 8-bit pixels on the integer dot-product units: exact, and several times faster than float."""
+"""Large matrix products. Those of 8-bit pixels use the integer units: exact, and several times faster than float."""
 
 from collections.abc import Callable, Iterable
 from functools import reduce
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import linear, pad
 
 from fluidmodel.core.devices import cpu_has
 
@@ -30,6 +30,13 @@ def byte_product(first: Tensor, second: Tensor) -> Tensor:
         return torch._int_mm(first, second.T)
     pairs = zip(first.split(_FLOAT_TERMS, 1), second.split(_FLOAT_TERMS, 1), strict=True)
     return reduce(Tensor.add_, ((one.float() @ other.float().T).int() for one, other in pairs))
+
+
+def float_product(first: Tensor, second: Tensor) -> Tensor:
+    """first·secondᵀ. On AMD's CPUs, oneDNN multiplies float32 twice as fast as MKL does."""
+    if first.is_cpu and first.dtype == torch.float32 and cpu_has("avx512_f") and torch.backends.mkldnn.enabled:
+        return linear(first.to_mkldnn(), second).to_dense()
+    return first @ second.T
 
 
 def add_upper_gram(total: Tensor, rows: Tensor, product: Callable[[Tensor, Tensor], Tensor]) -> None:
