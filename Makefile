@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/fluidmodel train experiment=demo
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=2 --dist=loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 # From a built wheel, so that a file missing from it shows.
 examples: .venv/installed
@@ -25,8 +25,8 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[bench]"
-	for job in gradient restoration_sizes monitor scale; do $(BIN)/python benchmarks/$$job.py || exit; done
-	for job in reduction forecast simulation restoration flow sea_state recognition commands; do $(BIN)/python benchmarks/$$job.py $(DATA) || exit; done
+	for job in commands gradient restoration_sizes monitor scale; do $(BIN)/python benchmarks/$$job.py || exit; done
+	for job in reduction forecast simulation restoration flow sea_state recognition; do $(BIN)/python benchmarks/$$job.py $(DATA) || exit; done
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -36,7 +36,16 @@ def peak_megabytes(call):
     Path("/proc/self/clear_refs").write_text("5")
     before = status_megabytes("VmRSS")
     call()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     return status_megabytes("VmHWM") - before
+
+
+def timed(call):
+    """Seconds, extra megabytes and the result."""
+    results, start = [], time.perf_counter()
+    extra = peak_megabytes(lambda: results.append(call()))
+    return time.perf_counter() - start, extra, results[0]
 
 
 def process(*arguments):

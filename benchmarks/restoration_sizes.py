@@ -1,11 +1,10 @@
 """Seconds and peak memory of `denoise` and `inpaint`, as commands and in Python, on the built-in sea. Linux only."""
 
 import tempfile
-import time
 from pathlib import Path
 
 import torch
-from harness import command, header, machine, peak_megabytes, row
+from harness import command, header, machine, row, timed
 
 import fluidmodel as fm
 from fluidmodel.core.frames import to_bytes
@@ -36,12 +35,11 @@ def measure(folder, width, height, channels, count):
         ("inpaint", [f"mask={folder}/mask.png"], lambda: inpaint(frames, mask)),
     ):
         took, memory = command(name, f"input={source}", *keys, f"output_dir={folder}/{name}")
-        start = time.perf_counter()
-        extra = peak_megabytes(call)
+        alone, extra, _ = timed(call)
         size = (
             f"{width} × {height}" + (", colour" if channels == 3 else "") + (f", {count} frames" if count > 1 else "")
         )
-        row(size, f"`{name}`", f"{took:.1f}", memory, f"{time.perf_counter() - start:.1f}", f"{extra:.0f} MB")
+        row(size, f"`{name}`", f"{took:.1f}", memory, f"{alone:.1f}", f"{extra:.0f} MB")
 
 
 def main():

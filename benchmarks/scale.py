@@ -14,7 +14,7 @@ from itertools import product
 from pathlib import Path
 
 import torch
-from harness import header, machine, peak_megabytes, process, row
+from harness import header, machine, process, row, timed
 from PIL import Image
 from seas import blended
 from sklearn.decomposition import IncrementalPCA
@@ -28,13 +28,6 @@ TORCHRUN = sys.executable, "-m", "torch.distributed.run", "--standalone", "--npr
 
 def video(cache, width, count=WHOLE):
     return blended(cache / f"sea-{width}-{count}.mp4", count, width=width, seed=7)
-
-
-def timed(call):
-    """Seconds, extra megabytes and the result."""
-    results, start = [], time.perf_counter()
-    extra = peak_megabytes(lambda: results.append(call()))
-    return time.perf_counter() - start, extra, results[0]
 
 
 def pca(cache, scratch):

@@ -1,3 +1,5 @@
+import gc
+
 import av
 import numpy as np
 import pytest
@@ -6,6 +8,19 @@ import torch
 import fluidmodel as fm
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
+gc.set_threshold(50_000)  # at the default, collecting takes a good part of the suite's time
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each group runs in one process, so that its fixtures are made once. The longest start first."""
+
+    def group(item):
+        return "model" if "model" in item.fixturenames else item.path.stem
+
+    items.sort(key=lambda item: group(item) not in ("model", "test_workers"))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])

@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,10 +16,9 @@ from fluidmodel.core.workers import WorkerLost, agreed, workers
 from fluidmodel.report.run import Run, began_with, new_folder
 
 
-def run_job(command: str, settings: Any, config: str, folder: Path | None) -> None:
+def run_job(command: str, module: ModuleType, settings: Any, config: str, folder: Path | None) -> None:
     """A command with an `assist` is shared by all workers. Any other is left to the first."""
-    device, module = resolve_device(settings.device), import_module(f"fluidmodel.commands.{command}")
-    several = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    device, several = resolve_device(settings.device), int(os.environ.get("WORLD_SIZE", 1)) > 1
     try:
         if several and hasattr(module, "assist"):
             _share(command, module, settings, config, folder)

@@ -1,10 +1,12 @@
 """From overrides to a typed config, and from what goes wrong to one message."""
 
 import difflib
+import gc
 import os
 import re
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -86,9 +88,17 @@ def _run_job(command: str, config: DictConfig) -> None:
     settings: Any = OmegaConf.to_object(config)
     check_inputs(settings)
 
-    from fluidmodel.commands.job import run_job  # which imports torch
+    gc.disable()  # it would search torch's objects again and again while they are made
+    try:
+        from fluidmodel.commands.job import run_job
+
+        module = import_module(f"fluidmodel.commands.{command}")
+        if not gc.get_freeze_count():
+            gc.freeze()
+    finally:
+        gc.enable()
 
     launcher = HydraConfig.get()
     number = str(launcher.job.num) if launcher.mode == RunMode.MULTIRUN else ""
     folder = full_path(settings.output_dir) / number if settings.output_dir else None
-    run_job(command, settings, OmegaConf.to_yaml(config, resolve=True), folder)
+    run_job(command, module, settings, OmegaConf.to_yaml(config, resolve=True), folder)

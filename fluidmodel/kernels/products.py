@@ -34,7 +34,8 @@ def byte_product(first: Tensor, second: Tensor) -> Tensor:
 
 def float_product(first: Tensor, second: Tensor) -> Tensor:
     """first·secondᵀ. On AMD's CPUs, oneDNN multiplies float32 twice as fast as MKL does."""
-    if first.is_cpu and first.dtype == torch.float32 and cpu_has("avx512_f") and torch.backends.mkldnn.enabled:
+    plain = first.is_cpu and first.dtype == torch.float32 and first.numel() > 0
+    if plain and cpu_has("avx512_f") and torch.backends.mkldnn.enabled:
         return linear(first.to_mkldnn(), second).to_dense()
     return first @ second.T
 

@@ -35,9 +35,14 @@ class Level:
     water: Tensor  # (h, w)
     scale: int  # how many of the ground's cells span one of these
 
-    def fields(self, bins: Any, cells: Tensor | slice | None = None) -> Tensor:
+    def fields(self, bins: Any, cells: Tensor | None = None) -> Tensor:
         """Complex: (bins, h, w), or (bins, ...) at some of the flattened cells."""
-        chosen = self.stored[bins] if cells is None else self.stored[bins].flatten(1, 2)[:, cells]
+        chosen = self.stored[bins]
+        if cells is not None:  # a pair that is seen as one integer is fetched several times as fast
+            pairs = chosen.view(torch.int32 if chosen.itemsize == 2 else torch.int64).flatten(1)
+            chosen = (
+                pairs.index_select(1, cells.flatten().to(pairs.device)).view(chosen.dtype).view(-1, *cells.shape, 2)
+            )
         return torch.view_as_complex(chosen.float())
 
     def runs(self) -> list[slice]:

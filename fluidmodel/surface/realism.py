@@ -1,5 +1,6 @@
 """Does a simulation look filmed? A distance between patch statistics, and the checks that a fake could not pass."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from fluidmodel.core.devices import Seed, cpu_generator
+from fluidmodel.kernels.products import float_product
 
 _PATCH = (3, 7, 7)
 _DIRECTIONS = 64
@@ -27,7 +29,7 @@ def patch_distance(frames: Tensor, reference: Tensor, variance: Tensor, seed: Se
     reference's deviation along each direction.
     """
     generator, device = cpu_generator(seed), frames.device
-    length, down, across = (torch.arange(side, device=device) for side in _PATCH)
+    length, down = (torch.arange(side, device=device) for side in _PATCH[:2])
     distances = []
     for scale in range(3):
         if scale:
@@ -37,14 +39,15 @@ def patch_distance(frames: Tensor, reference: Tensor, variance: Tensor, seed: Se
         places = torch.multinomial(weights.flatten(), count, True, generator=generator).to(device)
         area, width = variance.numel(), variance.shape[1]
         corners = places // weights.shape[1] * width + places % weights.shape[1]
-        offsets = (length[:, None, None] * area + down[:, None] * width + across).flatten()
-        directions = torch.randn(len(length) * len(down) * len(across), _DIRECTIONS, generator=generator).to(device)
+        offsets = (length[:, None] * area + down * width).flatten()  # of a patch's rows
+        directions = torch.randn(math.prod(_PATCH), _DIRECTIONS, generator=generator).to(device)
         directions -= directions.mean(0)
         projections = []
         for clip in (frames, reference):
             times = torch.randint(len(clip) - 2, (count,), generator=generator).to(device)
-            parts = (times * area + corners).split(_CHUNK)
-            along = torch.cat([directions.T @ clip.take(part[:, None] + offsets).T for part in parts], 1)
+            rows, starts = clip.flatten().unfold(0, _PATCH[2], 1), (times * area + corners)[:, None] + offsets
+            patches = (rows.index_select(0, part.flatten()).view(len(part), -1) for part in starts.split(_CHUNK))
+            along = torch.cat([float_product(directions.T, part) for part in patches], 1)
             projections.append(_sorted(along))
         ours, theirs = projections
         distances.append(float(((ours - theirs).abs().mean(1) / theirs.std(1).clamp_min(1e-6)).mean()))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fluidmodel.core.camera import Camera, PlanView
 from fluidmodel.core.frames import LUMA
+from fluidmodel.kernels.products import float_product
 from fluidmodel.synthetic.waves import Waves
 
 _ZENITH = (0.22, 0.40, 0.80)  # linear RGB radiance
@@ -65,11 +66,12 @@ class Renderer:
         for start in range(0, len(self.ground), size):
             part = slice(start, start + size)
             # A pixel averages the water under it, which fades the waves that it cannot resolve.
-            gain = (-0.125 * (self.steps[part] @ wavevector.T).square_().sum(1)).clamp_min_(-20).exp_().T  # (N, P)
-            roughness = slope_variance @ (1 - gain.square())
-            seen = int((gain.amax(1) > 0.01).sum())  # the waves are in order of length
-            phase = wavevector[:seen] @ self.ground[part].T
-            slopes = cosines[:, :seen] @ (phase.cos() * gain[:seen]) + sines[:, :seen] @ (phase.sin() * gain[:seen])
+            gain = (-0.125 * (self.steps[part] @ wavevector.T).square_().sum(1)).clamp_min_(-20).exp_()  # (P, N)
+            roughness = (1 - gain.square()) @ slope_variance
+            seen = int((gain.amax(0) > 0.01).sum())  # the waves are in order of length
+            phase, gain = self.ground[part] @ wavevector[:seen].T, gain[:, :seen]
+            slopes = float_product(cosines[:, :seen], phase.cos().mul_(gain))
+            slopes += float_product(sines[:, :seen], phase.sin_().mul_(gain))
             east, north = slopes.chunk(2)
             light = _radiance(east, north, self.rays[part], roughness) * self.exposure
             levels = 255 * (1 - torch.exp(-1.3 * light)).pow(1 / 2.2)
