@@ -61,7 +61,9 @@ def stability(data, seed):
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--seed", type=int, default=0)
+    parts = {part.__name__: part for part in (realism, stability)}
+    arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     options = arguments.parse_args()
     print(machine())
-    realism(options.data, options.seed)
-    stability(options.data, options.seed)
+    for name in options.parts:
+        parts[name](options.data, options.seed)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,7 @@ from fluidmodel.report.log import Log
 LABEL = "=1+1'); DROP TABLE windows;--"
 
 
+@cache
 def water(seconds, period=3, seed=0):
     return fm.synthetic_sea(seconds, peak_period=period, width=64, height=48, fps=5, gray=True, seed=seed).frames
 

@@ -24,7 +24,10 @@ _CHUNK = 12 * BEAT  # frames that are matched together
 # third as often. The first suits most footage. More rounds join up the crests, but in a small picture end in replay.
 _SETTINGS: list[tuple[float, float, float]] = [(0.8, 1.25, 3), (0.8, 1.5, 1), (0.8, 1.2, 0), (1, 1, 0)]
 _SETTINGS += [(0.6, 1.5, 3), (0.6, 2, 3), (0.8, 1.5, 3), (0.8, 2, 3), (0.95, 1.5, 3)]
-_LAST_FADE = 1 / 3  # of a block. It is narrow because averaging unrelated patches smooths fine motion away
+# Fine texture fades over this share of a block, since averaging unrelated patches smooths fine motion away. The shade
+# under it fades over a whole block, or the patches would show as steps (Burt and Adelson 1983).
+_TEXTURE_FADE = 1 / 3
+_SHADE_GAIN = 1.04  # gives back the contrast that its fade takes, as measured against the training frames
 _LONGEST_RUN = 1.3  # seconds for which a first-level patch may follow one stretch of the training footage
 _LEAST_FRAMES, _MOST_FRAMES = 150, 3000
 
@@ -40,8 +43,11 @@ def _strength(frames: Tensor) -> Tensor:
     return torch.cat([block.float().flatten(1).norm(dim=1) for block in in_blocks(frames)]) + 1e-12
 
 
-def _usual_strength(frames: Tensor) -> list[float]:
-    strength = _strength(frames)
+def _doubled(frames: Tensor) -> Tensor:
+    return interpolate(frames, scale_factor=2, mode="bilinear")
+
+
+def _usual(strength: Tensor) -> list[float]:
     return strength.quantile(strength.new_tensor([0.3, 0.8])).tolist()
 
 
@@ -118,17 +124,21 @@ class Renderer:
         self.detail, self.scene, self.decode = detail, scene, decode
         self.longest = min(max(2, int(_LONGEST_RUN * fps / BEAT)), _CHUNK // BEAT)
         mean = luma(scene.mean)
-        parts: list[list[Tensor]] = [[], [], []]
-        for frames in in_blocks(detail.brightness):
+        parts: list[list[Tensor]] = [[], [], [], []]
+        blocks, strengths = in_blocks(detail.brightness), mean.new_empty(len(detail.brightness))
+        for frames, strength in zip(blocks, strengths.split(len(blocks[0])), strict=True):
             full = _padded(to_float(frames) - mean)
             half = avg_pool2d(full, 2)
-            for part, level in zip(parts, (avg_pool2d(half, 2), half, full.half()), strict=True):
+            shade = _doubled(quarter := avg_pool2d(half, 2))
+            strength[:] = _strength(full)
+            for part, level in zip(parts, (quarter, half, (full - _doubled(shade)).half(), shade.half()), strict=True):
                 part.append(level)
-        levels = [torch.cat(parts.pop(0)) for _ in range(3)]
+        levels = [torch.cat(parts.pop(0)) for _ in range(2)]
         self.values = [to_blocks(level, _BLOCK) for level in levels]
+        self.texture, self.shade = (to_blocks(torch.cat(parts.pop(0)), side) for side in (_BLOCK, _BLOCK // 2))
         guides = torch.cat([self._guide(states) for states in detail.states.split(16)])
-        self.usual_guide, self.usual_picture = _usual_strength(guides), _usual_strength(levels[2])
-        self.keys = [to_blocks(guides, _BLOCK), *(to_blocks(level, _BLOCK // 2) for level in levels[:2])]
+        self.usual_guide, self.usual_picture = _usual(_strength(guides)), _usual(strengths)
+        self.keys = [to_blocks(guides, _BLOCK), *(to_blocks(level, _BLOCK // 2) for level in levels)]
         self.colour = to_blocks(detail.colour, _BLOCK // _CHROMA) if len(detail.colour) else None
 
     def _guide(self, states: Tensor) -> Tensor:
@@ -140,7 +150,7 @@ class Renderer:
         """For each chunk of a path of states, the finest level's matches and those of the chunk before."""
         blurred, sharp = (
             [Search(keys, rarity, continuity, None if level else self.longest) for level, keys in enumerate(levels)]
-            for levels in (self.keys, self.values[:2])
+            for levels in (self.keys, self.values)
         )
         earlier: list[Tensor | None] = [None] * 3
         for states in _overlapping_chunks(path):
@@ -155,13 +165,15 @@ class Renderer:
             yield matches, earlier[2]
             earlier[2] = matches
 
-    def _paint(self, values: Tensor, side: int, matches: tuple[Tensor, Tensor | None]) -> Tensor:
-        return to_frames(blend(values, side, *matches, fade=_LAST_FADE, ahead=False), side)
+    def _paint(self, values: Tensor, side: int, matches: tuple[Tensor, Tensor | None], fade: float = 1) -> Tensor:
+        return to_frames(blend(values, side, *matches, fade=fade, ahead=False), side)
 
     def brightness(self, matches: tuple[Tensor, Tensor | None]) -> Tensor:
         height, width = self.scene.mean.shape[1:]
-        frames = self._paint(self.values[2], _BLOCK, matches)
-        return (frames * _gain(frames, self.usual_picture).clamp(0.95, 1.08))[..., :height, :width]
+        frames = self._paint(self.texture, _BLOCK, matches, _TEXTURE_FADE)
+        shade = _doubled(self._paint(self.shade, _BLOCK // 2, matches))
+        gain = _gain(frames.add_(shade), self.usual_picture).clamp(0.95, 1.08)
+        return frames.add_(shade, alpha=_SHADE_GAIN - 1).mul_(gain)[..., :height, :width]
 
     def render(self, path: Iterable[Tensor]) -> Iterator[Tensor]:
         """Chunks of (T, C, H, W) anomalies for a path of states."""
