@@ -61,9 +61,13 @@ def test_the_patch_distance_of_scaled_noise_is_known():
 def test_detail_looks_more_filmed_than_the_state_alone():
     training, held_out = fm.synthetic_sea(40, width=160, gray=True, peak_period=3.0).frames.split(250)
     models = [fm.SurfaceModel(detail=detail, steps=0).fit(training, fps=10) for detail in (True, False)]
-    sharp, blurred = (score_realism(each.views[0], each.sample(200), training, held_out, 10) for each in models)
+    samples = [(each.views[0], each.sample(200)) for each in models]
+    sharp, blurred = (score_realism(*each, training, held_out, 10) for each in samples)
     assert sharp.checks.failures() == []
-    assert sharp.distance < 0.7 * blurred.distance
+    assert sharp.distance < sharp.floor < blurred.distance
+    # The held-out frames are calmer, which flatters any loss of contrast.
+    sharp, blurred = (score_realism(*each, training, training, 10) for each in samples)
+    assert sharp.distance < 0.4 * blurred.distance
 
 
 def test_crests_travel_the_way_the_real_ones_do(model, sea):

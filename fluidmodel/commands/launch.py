@@ -93,8 +93,6 @@ def _run_job(command: str, config: DictConfig) -> None:
         from fluidmodel.commands.job import run_job
 
         module = import_module(f"fluidmodel.commands.{command}")
-        if not gc.get_freeze_count():
-            gc.freeze()
     finally:
         gc.enable()
 

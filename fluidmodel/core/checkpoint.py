@@ -2,7 +2,7 @@
 
 import zipfile
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self
 
 import torch
 
@@ -25,15 +25,12 @@ class _Stored(Protocol):
     def from_checkpoint(cls, content: dict[str, Any]) -> Self: ...
 
 
-Model = TypeVar("Model", bound=_Stored)
-
-
 def write_checkpoint(path: PathLike, kind: str, state: dict[str, Any]) -> None:
     with atomic_write(path) as scratch, scratch.open("wb") as file:
         torch.save({"library": "fluidmodel", "kind": kind, "version": FORMAT_VERSION, "state": state}, file)
 
 
-def open_checkpoint(path: PathLike, *classes: type[Model]) -> Model:
+def open_checkpoint[Model: _Stored](path: PathLike, *classes: type[Model]) -> Model:
     """What the file holds, on the CPU, if it is one of these classes."""
     wanted = " or ".join(_WRITTEN_BY[model.KIND] for model in classes)
     content = _read(existing_path(path), f"Give {wanted}.")

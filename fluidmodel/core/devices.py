@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from fluidmodel.core.errors import FluidModelError, check_count
 
 Seed = int | torch.Generator
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -44,7 +43,7 @@ def draw_seed(generator: torch.Generator) -> int:
     return int(torch.randint(2**62, (), generator=generator, device=generator.device))
 
 
-def full_precision(function: Function) -> Function:
+def full_precision[Function: Callable[..., Any]](function: Function) -> Function:
     """A decorator that turns off autograd, and any autocast of the caller's."""
     for context in (torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False)):
         function = context(function)

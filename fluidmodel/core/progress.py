@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 from tqdm import tqdm
 
-Item = TypeVar("Item")
 _shown = ContextVar("progress_shown", default=False)
 
 
@@ -20,5 +18,5 @@ def show_progress() -> Iterator[None]:
         _shown.reset(token)
 
 
-def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+def progress[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
     return tqdm(items, label, total, leave=False, delay=2, mininterval=1, disable=not _shown.get())

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 _PATCHES, _TAPS = 64, 32  # at a time
-OPTIONS = {"num_warps": 8, "num_stages": 1}  # more stages need more shared memory than small GPUs have
+# More stages need more shared memory than small GPUs have.
+OPTIONS = {"num_warps": 8, "num_stages": 1, "enable_fp_fusion": True}
 
 
 @triton.jit

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import replace
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from av.video.frame import VideoFrame
@@ -22,8 +22,6 @@ from fluidmodel.media.pictures import Converter, choose_framing, is_deep, is_gra
 from fluidmodel.media.sources import ImageFolder, VideoFile
 
 _BLOCK_BYTES, _BLOCK_FRAMES = 2**24, 1024
-
-Item = TypeVar("Item")
 
 
 def _nearest_to_grid(
@@ -49,7 +47,7 @@ def _nearest_to_grid(
         yield from fill(held[0] + 1 / source_fps - 0.5 / max(fps, source_fps))
 
 
-def _ahead(frames: Iterator[Item], count: int) -> Iterator[Item]:
+def _ahead[Item](frames: Iterator[Item], count: int) -> Iterator[Item]:
     """The same frames or blocks, each `count` of them made on another thread while those before are in use."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(list, islice(frames, count))
