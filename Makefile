@@ -2,14 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The folder that holds water/shore.mp4 and the other benchmark footage (docs/benchmarks.md).
 DATA ?= ../shared/data
+# glibc would otherwise hand each large tensor's pages back, and fault them in again.
+PYTEST := OMP_NUM_THREADS=1 MALLOC_TOP_PAD_=268435456 $(BIN)/pytest -q --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
-.PHONY: demo test examples lint bench
+.PHONY: demo test stand-in examples lint bench
 
 demo: .venv/installed
 	$(BIN)/fluidmodel train experiment=demo
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
+	$(PYTEST)
+
+# The tests of CUDA paths and the commands, on a second device that needs no GPU.
+stand-in: .venv/installed
+	PYTHONPATH=tests $(PYTEST) -p stand_in -k "cuda or command"
 
 # From a built wheel, so that a file missing from it shows.
 examples: .venv/installed

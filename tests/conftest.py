@@ -1,4 +1,5 @@
 import gc
+import sys
 
 import av
 import numpy as np
@@ -6,8 +7,10 @@ import pytest
 import torch
 
 import fluidmodel as fm
+from fluidmodel.core.devices import resolve_device
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
+STAND_IN = "stand_in" in sys.modules
+needs_gpu = pytest.mark.skipif(not (torch.cuda.is_available() or STAND_IN), reason="no CUDA GPU")
 gc.set_threshold(50_000)  # at the default, collecting takes a good part of the suite's time
 
 
@@ -25,7 +28,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
 def device(request):
-    return torch.device(request.param)
+    return resolve_device(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,8 @@ QUICK = ("surface.steps=0", "surface.detail=false", "simulation_seconds=1")
 def run(*arguments):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "argv", ["fluidmodel", *map(str, arguments)])
+        # Hydra would compose each config a second time, only to look for a hydra.mode that none sets.
+        patch.setattr("hydra._internal.hydra.Hydra.get_mode", lambda *_, **__: None)
         main()
 
 

@@ -84,7 +84,7 @@ def test_a_pair_gives_its_flow_pictures_and_errors(pair, capsys):
 
 def test_a_video_gives_a_flo_file_a_pair_and_videos_and_the_mean():
     encode(Path("clip.mkv"), [frame(0.5 * time) for time in range(12)], codec="ffv1", pix_fmt="gray", rate=5)
-    run("flow", "input=clip.mkv", "prior=fluid", "solver.iterations=20", "output_dir=out")
+    run("flow", "input=clip.mkv", "prior=fluid", "solver.iterations=20", "device=cpu", "output_dir=out")
     files = sorted(Path("out/flow").iterdir())
     assert [file.name for file in files] == [f"{index:06d}.flo" for index in range(11)]
     expected = fm.video_flow(fm.open_video("clip.mkv"), prior="fluid", iterations=20)

@@ -94,7 +94,7 @@ def test_a_video_with_a_moving_mask(dtype, layout, sea):
         mask[index % 19 : index % 19 + 2] = 255
     encode(Path("in.mkv"), frames, codec="ffv1", pix_fmt=layout, rate=5)
     encode(Path("mask.mkv"), masks, codec="ffv1", pix_fmt="gray", rate=5)
-    run("inpaint", "input=in.mkv", "mask=mask.mkv", "output_dir=out")
+    run("inpaint", "input=in.mkv", "mask=mask.mkv", "device=cpu", "output_dir=out")
     result = decoded("out/inpainted.mkv", layout)
     assert np.array_equal(result != frames, (masks > 0) & (result != frames))
     assert np.abs(result.astype(int) - stored(fm.inpaint_video(frames[:, None], masks), dtype)).max() <= 1

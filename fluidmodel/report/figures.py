@@ -74,10 +74,10 @@ def side_by_side(*clips: Tensor) -> Tensor:
 
 
 def sheet(pictures: Tensor, columns: int) -> Tensor:
-    """(N, C, H, W) pictures in a grid."""
-    from torchvision.utils import make_grid  # importing torchvision takes a second
-
-    return make_grid(to_bytes(pictures).cpu(), columns, pad_value=255)
+    """(N, C, H, W) pictures in a grid, with white lines between. torchvision's takes 2 s to import."""
+    columns = min(columns, len(pictures))
+    cells = pad(to_bytes(pictures).cpu(), (0, 2, 0, 2, 0, 0, 0, -len(pictures) % columns), value=255)
+    return cells.unflatten(0, (-1, columns)).permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2).expand(3, -1, -1)
 
 
 def signed_sheet(pictures: Tensor, columns: int) -> Tensor:
