@@ -2,8 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The folder that holds water/shore.mp4 and the other benchmark footage (docs/benchmarks.md).
 DATA ?= ../shared/data
-# glibc would otherwise hand each large tensor's pages back, and fault them in again.
-PYTEST := OMP_NUM_THREADS=1 MALLOC_TOP_PAD_=268435456 $(BIN)/pytest -q --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 .PHONY: demo test stand-in examples lint bench
 

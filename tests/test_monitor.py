@@ -167,7 +167,7 @@ def test_a_live_monitor_refuses_a_second_notices_silence_and_survives_a_kill(sit
             with pytest.raises(SystemExit, match="Another monitor"):
                 monitor(folder=site)
             assert any(
-                "no_new_files raised" in line and "No new file came" in line and "12:0" not in line
+                "no_new_files raised" in line and "No new file came" in line and "2027-01-04T" not in line
                 for line in live.stdout
             )
         finally:
