@@ -8,11 +8,12 @@ import torch
 
 import fluidmodel as fm
 from fluidmodel.core.devices import resolve_device
-from fluidmodel.surface import examples
+from fluidmodel.surface import detail, examples
 
 STAND_IN = "stand_in" in sys.modules
 needs_gpu = pytest.mark.skipif(not (torch.cuda.is_available() or STAND_IN), reason="no CUDA GPU")
 examples.CROP = 32  # a third of the work; and the pictures here are then larger than a crop, as real ones are
+del detail._SETTINGS[4:]  # the first four take every branch of the search
 gc.set_threshold(50_000)  # at the default, collecting takes a good part of the suite's time
 
 

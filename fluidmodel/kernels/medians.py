@@ -1,5 +1,6 @@
 """The weighted median of each pixel's neighbours, which moves the edges of a flow to those of the picture."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -8,9 +9,14 @@ HALVINGS = 9
 _BAND_VALUES = 2**24
 
 
+def in_order(values: Tensor) -> Tensor:
+    """Sorted along the last axis. On a CPU, NumPy's vector sort is over ten times as fast as torch's."""
+    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
+
+
 def median_under(values: Tensor, weights: Tensor) -> Tensor:
     """The exact weighted median along the last axis, which is kept."""
-    order = torch.from_numpy(values.numpy().argsort()) if values.is_cpu else values.argsort()  # NumPy's is vectorised
+    order = torch.from_numpy(values.numpy().argsort()) if values.is_cpu else values.argsort()
     below = weights.expand_as(values).gather(-1, order).cumsum_(-1)
     return values.gather(-1, order.gather(-1, (below < below[..., -1:] / 2).sum(-1, keepdim=True)))
 

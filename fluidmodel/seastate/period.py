@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -155,6 +156,15 @@ def _background(power: Tensor, frequencies: Tensor, peak: float) -> Tensor:
     return (levels[below] + slope.clamp_min(-3) * (logs - logs[below])).exp()
 
 
+@cache
+def _trials() -> tuple[Tensor, Tensor, Tensor]:
+    """Fine frequencies and the ln of trial peaks, both over the rough peak; and each shape's spectrum for each peak."""
+    fine = torch.linspace(math.log(0.4), math.log(2.2), 1500, dtype=torch.float64).exp()
+    logs = torch.arange(-0.3, 0.3, 0.004, dtype=torch.float64)
+    relative = fine / logs.exp()[:, None]
+    return fine, logs, torch.stack([jonswap((relative**narrow).clamp(0.2, 1e3), gamma) for gamma, narrow in _SHAPES])
+
+
 def _posterior(peak: Peak, gain: Tensor, seconds: float) -> tuple[float, float, float]:
     """The mean and deviation of ln f at the peak, and the mean tilt, by the likelihood of a periodogram."""
     centre, count = peak.frequency * seconds, len(gain)
@@ -165,16 +175,12 @@ def _posterior(peak: Peak, gain: Tensor, seconds: float) -> tuple[float, float, 
     observed, middles = peak.power[bins] @ member, bins.double() @ member / centre
 
     # A clip of finite length spreads each frequency over its neighbours by sinc².
-    fine = centre * torch.linspace(math.log(0.4), math.log(2.2), 1500, dtype=torch.float64).exp()
+    fine, logs, spectra = _trials()
+    fine, logs = centre * fine, logs + math.log(centre)
     lower = fine.long().clamp(1, count - 2)
     gains = gain[lower].log().lerp(gain[lower + 1].log(), (fine - lower).clamp(-1, 1)).exp()
     leak = (fine * gains)[:, None] * torch.sinc(fine[:, None] - bins).square() @ member
-    logs = torch.arange(-0.3, 0.3, 0.004, dtype=torch.float64) + math.log(centre)
-    relative = fine / logs.exp()[:, None]
-    shapes = torch.stack(
-        [jonswap((relative**narrow).clamp(0.2, 1e3), enhancement) @ leak for enhancement, narrow in _SHAPES]
-    )
-    waves = shapes[:, :, None] * middles ** torch.tensor(list(_TILTS))[:, None]  # (shape, peak, tilt, group)
+    waves = (spectra @ leak)[:, :, None] * middles ** torch.tensor(list(_TILTS))[:, None]  # (shape, peak, tilt, group)
     floors = (10 ** torch.arange(-4.0, 0.1, 0.33))[:, None, None] * middles ** torch.tensor([0, -1.5])[:, None]
     models = (waves / waves.amax(3, keepdim=True)).float()[..., None, :] + floors.flatten(0, 1).float()
     ratios, freedom = (observed / observed.max()).float() / models, freedom.float()

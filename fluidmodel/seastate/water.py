@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d, pad
 
 from fluidmodel.core.pyramids import resized, smoothed, unpooled
+from fluidmodel.kernels.medians import in_order
 from fluidmodel.seastate.clip import Clip
 
 _PIXELS, _SAMPLES = 2**16, 128
@@ -112,7 +113,8 @@ def white_water(clip: Clip, water: Tensor, gains: Tensor) -> tuple[float, float,
     )
     change, wet = then - now, water[::stride, ::stride] | (water.sum() < 4 * stride**2)
     sudden = _blurred(change.pow(3).mean(0) / (change.square().mean(0) + 4).pow(1.5), 3.0) > 0.4
-    low, middle = (now.kthvalue(1 + int(share * (len(now) - 1)), 0).values for share in (0.16, 0.5))
+    ranks = [int(share * (len(now) - 1)) for share in (0.16, 0.5)]
+    low, middle = in_order(now.movedim(0, 2).contiguous())[..., ranks].unbind(2)
     dark = float(low[wet].quantile(0.05))
     white = max(float(now.amax(0)[wet].quantile(0.98)), min(dark + 100, 255))
     foam = (sudden | (now > middle + 6 * (middle - low) + 20) | (now > 245)) & (now > dark + 20) & wet

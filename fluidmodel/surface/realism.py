@@ -3,23 +3,18 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from fluidmodel.core.devices import Seed, cpu_generator
+from fluidmodel.kernels.medians import in_order
 from fluidmodel.kernels.products import float_product
 
 _PATCH = (3, 7, 7)
 _DIRECTIONS = 64
 _TILE = 32
 _CHUNK = 2048  # patches, which then stay in the cache
-
-
-def _sorted(rows: Tensor) -> Tensor:
-    """On a CPU, NumPy's vector sort is over ten times as fast as torch's."""
-    return torch.from_numpy(np.sort(rows.numpy())) if rows.is_cpu else rows.sort(1).values
 
 
 def patch_distance(frames: Tensor, reference: Tensor, variance: Tensor, seed: Seed = 0, count: int = 30_000) -> float:
@@ -48,7 +43,7 @@ def patch_distance(frames: Tensor, reference: Tensor, variance: Tensor, seed: Se
             rows, starts = clip.flatten().unfold(0, _PATCH[2], 1), (times * area + corners)[:, None] + offsets
             patches = (rows.index_select(0, part.flatten()).view(len(part), -1) for part in starts.split(_CHUNK))
             along = torch.cat([float_product(directions.T, part) for part in patches], 1)
-            projections.append(_sorted(along))
+            projections.append(in_order(along))
         ours, theirs = projections
         distances.append(float(((ours - theirs).abs().mean(1) / theirs.std(1).clamp_min(1e-6)).mean()))
         if min(variance.shape) < 2 * _PATCH[1]:
