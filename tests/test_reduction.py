@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 import fluidmodel as fm
 from fluidmodel.core import streams
-from fluidmodel.kernels import products
+from fluidmodel.kernels import products, products_numba
 from fluidmodel.reduction import matrix as matrix_module
 from fluidmodel.reduction.experiments import explained_variance
 from fluidmodel.reduction.svd import descending_eigh
@@ -67,6 +67,14 @@ def test_byte_gram_is_exact(shape, units, device, monkeypatch):
     whole = rows.numpy().astype(np.int64)
     gram = products.byte_gram([rows.to(device), rows[:, :3].to(device)], len(rows), device)
     assert np.array_equal(gram.cpu(), whole @ whole.T + whole[:, :3] @ whole[:, :3].T)
+
+
+@pytest.mark.parametrize(("rows", "others", "terms"), [(1, 1, 1), (7, 51, 2065), (10, 97, 9001), (2, 3, 2**16)])
+def test_the_16_bit_kernel_is_exact(rows, others, terms):
+    generator = torch.Generator().manual_seed(0)
+    first, second = (torch.randint(-128, 128, (count, terms), generator=generator) for count in (rows, others))
+    first[0] = second[0] = -128
+    assert torch.equal(products_numba.product(first.char(), second.char()).long(), first @ second.T)
 
 
 def test_byte_weighted_sums_keep_float_precision():

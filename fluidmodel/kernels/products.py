@@ -11,6 +11,7 @@ from fluidmodel.core.devices import cpu_has
 
 MAX_TERMS = 2**16  # an int32 holds 131,071 products of centred bytes
 _FLOAT_TERMS = 1024  # and a float32 holds this many exactly
+_WORTH_NUMBA = 2**28  # products. Its import takes half a second.
 _DIGITS = 3  # in base 128: a weight keeps 21 bits
 
 
@@ -28,6 +29,10 @@ def byte_product(first: Tensor, second: Tensor) -> Tensor:
             padded = (pad(rows, (0, -rows.shape[1] % 32, 0, -len(rows) % 32)) for rows in (first, second))
             return byte_product(*padded)[: len(first), : len(second)]
         return torch._int_mm(first, second.T)
+    if first.is_cpu and first.numel() * len(second) > _WORTH_NUMBA:
+        from fluidmodel.kernels.products_numba import product
+
+        return product(first, second)
     pairs = zip(first.split(_FLOAT_TERMS, 1), second.split(_FLOAT_TERMS, 1), strict=True)
     return reduce(Tensor.add_, ((one.float() @ other.float().T).int() for one, other in pairs))
 
