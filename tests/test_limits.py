@@ -14,6 +14,7 @@ import torch
 from conftest import encode
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
+from PIL import Image
 from test_commands import in_scratch, run  # noqa: F401
 
 import fluidmodel as fm
@@ -45,6 +46,7 @@ def gap(sea):
 def test_commands_refuse_large_headers_without_importing_torch(sea):
     gap(sea)
     png_header("wide.png", 16000, 16000)
+    Image.new("1", (6000, 4000)).save("large.png")
     png_header("vast.png", 100_000, 100_000)
     Path("wide.y4m").write_bytes(b"YUV4MPEG2 W16000 H16000 F30:1 C420\nFRAME\n" + bytes(999))
     sparse("claims.flo", struct.pack("<4sii", b"PIEH", 2**30, 2**30), 99)
@@ -65,6 +67,8 @@ def test_commands_refuse_large_headers_without_importing_torch(sea):
         "train video=missing.mp4": "does not exist",
         "denoise input=gap.mkv seconds=1 prior=missing.pt": "does not exist",
         "measure video=gap.mkv region=missing.png": "does not exist",
+        "measure video=gap.mkv seconds=4000": "past the limit of 60 minutes",
+        "flow input=large.png second=large.png": "6000 × 4000 are past the limit",
         "train fps=1e7": "fps=1e+07 is past the limit",
         "train widht=3": "Did you mean 'width'",
     }

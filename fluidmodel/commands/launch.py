@@ -86,7 +86,7 @@ def _run_job(command: str, config: DictConfig) -> None:
     if missing:
         raise FluidModelError(f"{command} needs {' and '.join(f'{key}=' for key in sorted(missing))}.")
     settings: Any = OmegaConf.to_object(config)
-    check_inputs(settings)
+    check_inputs(command, settings)
 
     gc.disable()  # it would search torch's objects again and again while they are made
     try:

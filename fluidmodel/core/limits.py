@@ -7,6 +7,8 @@ from pathlib import Path
 from fluidmodel.core.errors import FluidModelError
 
 MAX_PIXELS = 2**27  # four 8K pictures
+MAX_FLOW_PIXELS = 2**24
+MAX_SEA_SECONDS = 3600
 MAX_WIDTH = 16384
 MAX_FPS = 100_000
 MAX_FRAMES = 10**7  # 92 hours at 30 a second
@@ -22,6 +24,19 @@ class BadHeader(FluidModelError):
 def check_pixels(name: object, width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise BadHeader(f"{name} is {width} × {height}, past the limit of {MAX_PIXELS:,} pixels. Shrink or crop it.")
+
+
+def check_flow_pixels(width: int, height: int) -> None:
+    if width * height > MAX_FLOW_PIXELS:
+        raise BadHeader(f"Frames of {width} × {height} are past the limit of {MAX_FLOW_PIXELS} pixels. Shrink them.")
+
+
+def check_sea_length(seconds: float) -> None:
+    if seconds > MAX_SEA_SECONDS + 1:
+        raise BadHeader(
+            f"The clip is past the limit of {MAX_SEA_SECONDS // 60} minutes, over which neither the sea nor the tide "
+            "holds still. Choose a part with start= and seconds=."
+        )
 
 
 def check_width(width: int) -> None:

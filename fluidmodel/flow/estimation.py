@@ -11,6 +11,7 @@ from torch import Tensor
 from fluidmodel.core.devices import full_precision
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import Array, Frames, as_pictures, check_finite, check_scale, luma, to_float, video_blocks
+from fluidmodel.core.limits import check_flow_pixels
 from fluidmodel.core.memory import check_memory, check_result, narrower
 from fluidmodel.flow.confidence import confidence as confidence_of
 from fluidmodel.flow.neighbours import Solved, with_neighbours
@@ -20,7 +21,7 @@ from fluidmodel.flow.spatial_term import check_flow_prior, spatial_term
 from fluidmodel.priors.field import FieldOfExperts
 from fluidmodel.priors.loading import Prior, as_prior
 
-LEAST_SIDE, MAX_PIXELS = 8, 2**24
+LEAST_SIDE = 8
 _BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}  # smaller pictures are solved together
 _SOLVER_BYTES = 420  # a pixel, at the peak of the hungriest preset
 
@@ -63,8 +64,7 @@ def _check_size(first: Tensor, second: Tensor, least: int) -> None:
         )
     if min(height, width) < least:
         raise FluidModelError(f"The frames are {width} × {height}. Flow needs {least} pixels or more along each side.")
-    if height * width > MAX_PIXELS:
-        raise FluidModelError(f"Frames of {width} × {height} are past the limit of {MAX_PIXELS} pixels. Shrink them.")
+    check_flow_pixels(width, height)
 
 
 class FlowEstimator:

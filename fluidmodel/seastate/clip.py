@@ -9,24 +9,16 @@ from torch import Tensor
 
 from fluidmodel.core.errors import FluidModelError
 from fluidmodel.core.frames import Frames, check_finite, check_scale, luma, to_bytes, video_blocks
+from fluidmodel.core.limits import check_sea_length
 from fluidmodel.core.memory import check_work
 from fluidmodel.core.pyramids import pooled
 
-MAX_SECONDS = 3600
 LEAST_SIDE = 16
 _LEAST_RATE = 3.7  # Hz. Frames are averaged down to about this, which still shows waves of 1 s.
 _MOST_PIXELS, _MOST_BYTES = 2**19, 2**29
 _FRAME_BYTES = 32  # a pixel of one frame as given. The rest of the work is on pictures of a bounded size.
 _MOST_PAIRS, _PAIR_SECONDS = 16, 0.1
 _BLOCK, _BLOCK_BYTES = 16, 2**25  # pictures to work on at once; and bytes to hold together
-
-
-def check_length(seconds: float) -> None:
-    if seconds > MAX_SECONDS + 1:
-        raise FluidModelError(
-            f"The clip is past the limit of {MAX_SECONDS // 60} minutes, over which neither the sea nor the tide holds "
-            "still. Choose a part with start= and seconds=."
-        )
 
 
 @dataclass(frozen=True)
@@ -116,7 +108,7 @@ def read_clip(
     pairs: dict[int, Tensor] = {}
     shrink, every, size = 1, max(averaged, 2 * gap), (0, 0)
     for index, frame in enumerate(_frames(frames, device)):
-        check_length(index / fps)
+        check_sea_length(index / fps)
         if index == 0:
             check_work("Measuring the sea", frame, _FRAME_BYTES)
             size = frame.shape[1], frame.shape[2]

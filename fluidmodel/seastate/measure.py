@@ -9,7 +9,8 @@ from fluidmodel.core.camera import Camera, PlanView, View
 from fluidmodel.core.devices import full_precision, resolve_device, single_precision
 from fluidmodel.core.errors import FluidModelError, check_positive
 from fluidmodel.core.frames import Array, Frames, as_mask
-from fluidmodel.seastate.clip import check_length, read_clip
+from fluidmodel.core.limits import check_sea_length
+from fluidmodel.seastate.clip import read_clip
 from fluidmodel.seastate.drift import PIXELS, is_drift, measure_drift
 from fluidmodel.seastate.modes import decompose
 from fluidmodel.seastate.period import find_peak
@@ -132,7 +133,7 @@ def sea_state(
     view, water = _view(camera, metres_per_pixel), None if region is None else as_mask(region, "region")
     knowns = Knowns(view is not None, light, wave_height, height_scale)
     place = None if device is None else resolve_device(device)
-    check_length(len(frames) / rate if isinstance(frames, Array) and frames.ndim else getattr(frames, "seconds", 0))
+    check_sea_length(len(frames) / rate if isinstance(frames, Array) and frames.ndim else getattr(frames, "seconds", 0))
     scene = prepare(read_clip(frames, float(rate), place, lambda size: _check_sizes(size, view, water)), view, water)
 
     state = _first_look(scene, water, scaled=knowns.scaled)
