@@ -14,7 +14,6 @@ import torch
 from conftest import encode
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
-from PIL import Image
 from test_commands import in_scratch, run  # noqa: F401
 
 import fluidmodel as fm
@@ -46,7 +45,7 @@ def gap(sea):
 def test_commands_refuse_large_headers_without_importing_torch(sea):
     gap(sea)
     png_header("wide.png", 16000, 16000)
-    Image.new("1", (6000, 4000)).save("large.png")
+    png_header("large.png", 6000, 4000)
     png_header("vast.png", 100_000, 100_000)
     Path("wide.y4m").write_bytes(b"YUV4MPEG2 W16000 H16000 F30:1 C420\nFRAME\n" + bytes(999))
     sparse("claims.flo", struct.pack("<4sii", b"PIEH", 2**30, 2**30), 99)
